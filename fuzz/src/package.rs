@@ -54,24 +54,30 @@ fn records(input: &[u8]) -> Result<()> {
     );
     let entries = entries.lines().map(|line| Ok((line, serde_json::from_str(line)?)));
     let entries: Vec<(&str, RecordEntry)> = entries.collect::<Result<_>>()?;
-    entries.iter().for_each(|(_, entry)| assembly.survey(entry));
 
     let mut tree = MerkleTree::default();
     let mut heads = HashMap::<Chain, ChainHead>::new();
     let mut leaves = HashMap::new();
+    let mut records = HashMap::new();
     for (line, entry) in
         entries.iter().filter(|(_, entry)| assembly.chains().contains(&entry.chain())).collect::<Vec<_>>()
     {
         let chain = entry.chain();
-        let kind = entry.event.kind().as_str().to_owned();
         let body = RecordBody { salt: String::new(), text: (*line).to_owned() };
         let head = heads.entry(chain.clone()).or_insert(ChainHead::EMPTY);
-        let body_hash = body.hash();
-        *head = head.extend(&chain.to_string(), &kind, &body_hash);
+        let previous = Some(head.hash);
+        let linked = head.append(&chain.to_string(), entry.event.kind(), body.hash());
         leaves.insert((chain.clone(), head.length), tree.size());
         tree.push(&head.hash);
         let body = Some(body).filter(|_| !line.starts_with(' '));
-        assembly.add(&chain, Record { number: head.length, kind, body_hash, hash: head.hash, body })?;
+        let record = Record { previous, body, ..linked };
+        assembly.survey(&chain, &record)?;
+        records.insert((chain, record.number), record);
+    }
+    for chain in assembly.chains() {
+        for number in assembly.selected(&chain) {
+            assembly.add(&chain, records.remove(&(chain.clone(), number)).expect("it was surveyed"))?;
+        }
     }
     let checkpoint = Checkpoint::sign("bank.example/log", tree.head()?, &LOG_KEY)?;
     for place in assembly.to_prove() {

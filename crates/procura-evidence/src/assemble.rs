@@ -1,18 +1,19 @@
 //! Making a package from its chains, and choosing what it discloses.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use procura_formats::Digest;
 use procura_formats::jose::SigningKey;
 use procura_formats::log::{Checkpoint, Inclusion};
 use procura_formats::seal::SealKey;
 use procura_rules::CustomerId;
-use procura_rules::dispute::Export;
+use procura_rules::dispute::{Export, PackageSubject};
 use procura_rules::record::{Chain, Event, Record, RecordClass, RecordEntry, RecordKind, escape_invisible};
 use procura_rules::regulation_e::Calendar;
 
 use crate::examine::ExaminedPackage;
 use crate::manifest::{self, CHECKPOINT, DisclosedIdentity, FORMAT, Manifest, is_about};
+use crate::selection::Selection;
 use crate::{BankKeys, MAX_BYTES, PackageFault, PackageFiles, report};
 
 /// What a package says of the bank that made it.
@@ -26,19 +27,32 @@ pub struct BankDetails {
     pub regulation_e: Option<Calendar>,
 }
 
-/// Makes a package in four steps. Show [`Self::survey`] the records of the operations in question, give [`Self::add`]
-/// each of [`Self::chains`] whole, give [`Self::prove`] a proof for each of [`Self::to_prove`], and call
-/// [`Self::finish`].
+/// Makes a package in four steps:
+///
+/// 1. Show [`Self::survey`] the core records of each of [`Self::chains`], and all of its records if the package
+///    [is about a session](Self::surveys_routine_records).
+/// 2. Give [`Self::add`] the records of each chain that are [`Self::selected`].
+/// 3. Give [`Self::prove`] a proof for each of [`Self::to_prove`].
+/// 4. Call [`Self::finish`].
 pub struct PackageBuilder {
     manifest: Manifest,
     seal: SealKey,
     /// The sessions that the operations were part of, and the identity proofs that they rest on.
     sessions: BTreeSet<Digest>,
     proofs: BTreeSet<Digest>,
+    selections: HashMap<Chain, Selection>,
+    /// The record that was added last.
+    last: Option<AddedRecord>,
     to_prove: Vec<(Chain, i64)>,
     members: PackageFiles,
     bytes: usize,
     names_staff: bool,
+}
+
+struct AddedRecord {
+    chain: Chain,
+    number: i64,
+    is_core: bool,
 }
 
 impl PackageBuilder {
@@ -60,6 +74,8 @@ impl PackageBuilder {
             seal,
             sessions: BTreeSet::new(),
             proofs: BTreeSet::new(),
+            selections: HashMap::new(),
+            last: None,
             to_prove: Vec::new(),
             members: PackageFiles::default(),
             bytes: 0,
@@ -72,15 +88,30 @@ impl PackageBuilder {
         self.manifest.chains().collect()
     }
 
-    /// Notes the session and the identity proof of a record that the package is about, so that related records are
-    /// disclosed too.
-    pub fn survey(&mut self, entry: &RecordEntry) {
-        if is_about(&self.manifest.export.subject, entry) {
+    /// Whether [`Self::survey`] needs routine records too. Only a record's body says which session it is of.
+    pub fn surveys_routine_records(&self) -> bool {
+        matches!(self.manifest.export.subject, PackageSubject::Session(_))
+    }
+
+    /// Notes whether the package needs a record, and the session and identity proof of one that it is about, so that
+    /// related records are disclosed too.
+    pub fn survey(&mut self, chain: &Chain, record: &Record) -> Result<(), PackageFault> {
+        let entry = record.entry().map_err(|error| record_fault(chain, record.number, &error))?;
+        let subject = &self.manifest.export.subject;
+        let entry = entry.filter(|entry| is_about(subject, entry));
+        self.selections.entry(chain.clone()).or_default().add(subject, record, entry.is_some());
+        if let Some(entry) = entry.filter(|entry| entry.event.kind().class() == RecordClass::Operation) {
             self.sessions.extend(entry.session.as_ref().map(|session| session.key()));
             if let Event::Attempt { proof, .. } = entry.event {
                 self.proofs.extend(proof);
             }
         }
+        Ok(())
+    }
+
+    /// The numbers of the records that the package needs from a surveyed chain, in order. Some may have been pruned.
+    pub fn selected(&mut self, chain: &Chain) -> Vec<i64> {
+        self.selections.remove(chain).unwrap_or_default().into_numbers(&self.manifest.export.subject)
     }
 
     fn is_relevant(&self, entry: &RecordEntry) -> bool {
@@ -88,13 +119,19 @@ impl PackageBuilder {
             || entry.session.as_ref().is_some_and(|session| self.sessions.contains(&session.key()))
     }
 
-    /// Adds a chain's next record. The body of a read is withheld, for privacy, unless it bears on the package's
-    /// subject.
+    /// Adds a chain's next selected record, which must name the hash of the record before it. The body of a read is
+    /// withheld, for privacy, unless it bears on the package's subject.
     pub fn add(&mut self, chain: &Chain, mut record: Record) -> Result<(), PackageFault> {
         let name = manifest::records_name(chain);
         let number = record.number;
-        let fault =
-            |problem: &dyn std::fmt::Display| PackageFault::new(&name, format!("record {number}: {problem}"));
+        let fault = |problem: &dyn std::fmt::Display| record_fault(chain, number, problem);
+        let added = AddedRecord { chain: chain.clone(), number, is_core: record.is_core() };
+        let before = self.last.replace(added).filter(|before| before.chain == *chain);
+        if before.as_ref().map_or(0, |before| before.number) == number - 1 {
+            record.previous = None;
+        } else if let Some(before) = before.filter(|before| !before.is_core) {
+            self.to_prove.push((before.chain, before.number));
+        }
         if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
             let kind: RecordKind = entry.event.kind();
             match &entry.event {
@@ -169,4 +206,8 @@ impl PackageBuilder {
         self.members.0.entry(name).or_default().extend(bytes);
         Ok(())
     }
+}
+
+fn record_fault(chain: &Chain, number: i64, problem: &dyn std::fmt::Display) -> PackageFault {
+    PackageFault::new(&manifest::records_name(chain), format!("record {number}: {problem}"))
 }

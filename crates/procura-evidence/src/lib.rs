@@ -11,7 +11,7 @@
 //! 3. `finding`: compares what was done with what the customer authorized.
 //! 4. `examine`: does those two for a whole package.
 //! 5. `report`: puts the result into words.
-//! 6. `assemble` and `verify`: make a package, and check one.
+//! 6. `selection`, `assemble` and `verify`: choose the records, make a package, and check one.
 
 #![warn(missing_docs)]
 
@@ -24,6 +24,7 @@ mod keys;
 mod manifest;
 mod replay;
 mod report;
+mod selection;
 mod verify;
 
 pub use crate::archive::{MAX_BYTES, MAX_ZIP_BYTES, PackageFiles};

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::{BankKeys, KeyPurpose, PackageFault, PackageFiles};
 
 /// Every format keeps the manifest's name, its `format` and its signature, so that any version can name a later one.
-pub(crate) const FORMAT: NonZeroU32 = NonZeroU32::MIN;
+pub(crate) const FORMAT: NonZeroU32 = NonZeroU32::new(2).unwrap();
 pub(crate) const MANIFEST: &str = "manifest.json";
 const SIGNATURE: &str = "manifest.jws";
 const SIGNATURE_TYPE: &str = "procura-package+jwt";
@@ -82,7 +82,8 @@ pub(crate) fn identity_name(chain: &Chain, number: i64) -> String {
 }
 
 /// The records whose place in the log matters: it orders them across chains, and dates them for whoever kept a
-/// checkpoint. The last record of each chain has a proof too, and so vouches for all the rest.
+/// checkpoint. The last record of each chain has a proof too, and so vouches for every core record. A routine record is
+/// vouched for by the record after it, and has a proof of its own where the package skips that one.
 pub(crate) fn needs_inclusion(kind: RecordKind) -> bool {
     kind.class() == RecordClass::Authority
         || matches!(kind, RecordKind::Approval | RecordKind::AppApproval | RecordKind::Attempt)

@@ -33,7 +33,8 @@ impl Digest {
         Self::of(length_prefixed(parts))
     }
 
-    pub(crate) fn from_bytes(bytes: [u8; 32]) -> Self {
+    /// The hash that has these raw bytes.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
         Self(bytes)
     }
 

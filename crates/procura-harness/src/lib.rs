@@ -10,5 +10,7 @@
 
 pub mod paths;
 mod raw_connection;
+mod relay;
 
 pub use raw_connection::RawConnection;
+pub use relay::Relay;

@@ -4,14 +4,14 @@ use anyhow::Result;
 use procura_store::Database;
 use rusqlite::fallible_iterator::FallibleIterator;
 use rusqlite::types::Value;
-use sqlx::{AssertSqlSafe, Connection, PgConnection, Row};
+use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
 
 /// A connection of a test's own, for reading or changing the tables directly.
 pub enum RawConnection {
     /// A connection to a SQLite file.
     Sqlite(rusqlite::Connection),
     /// A connection to a PostgreSQL server.
-    Postgres(Box<PgConnection>),
+    Postgres(Box<Client>),
 }
 
 impl RawConnection {
@@ -19,7 +19,12 @@ impl RawConnection {
     pub async fn open(database: &Database) -> Result<Self> {
         Ok(match database {
             Database::Sqlite(path) => Self::Sqlite(rusqlite::Connection::open(path)?),
-            Database::Postgres(url) => Self::Postgres(Box::new(PgConnection::connect(url).await?)),
+            Database::Postgres(url) => {
+                // The URL's parameters are the gateway's TLS settings, which a server on loopback does not insist on.
+                let (client, connection) = tokio_postgres::connect(url.split('?').next().unwrap_or(url), NoTls).await?;
+                tokio::spawn(connection);
+                Self::Postgres(Box::new(client))
+            }
         })
     }
 
@@ -42,8 +47,11 @@ impl RawConnection {
                 Ok(found)
             }
             Self::Postgres(connection) => {
-                let rows = sqlx::raw_sql(AssertSqlSafe(statements)).fetch_all(&mut **connection).await?;
-                Ok(rows.iter().map(|row| row.try_get_unchecked(0).unwrap_or_default()).collect())
+                let first_cell = |message: &SimpleQueryMessage| match message {
+                    SimpleQueryMessage::Row(row) => Some(row.get(0).unwrap_or_default().to_owned()),
+                    _ => None,
+                };
+                Ok(connection.simple_query(statements).await?.iter().filter_map(first_cell).collect())
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::money::Money;
@@ -55,7 +55,48 @@ pub struct SpendingTotals {
     pub customer: Spent,
 }
 
+/// A period of which a restored store has no record. Any amount that the limits allowed may have been paid in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ForgottenPeriod {
+    /// The time of the last record that was restored.
+    pub from: Timestamp,
+    /// The time of the restore.
+    pub until: Timestamp,
+}
+
+impl ForgottenPeriod {
+    /// `spent`, and a whole `day_limit` for each day or part of a day of this period that lies in each window.
+    fn added_to(self, spent: Spent, day_limit: Money, now: Timestamp) -> Spent {
+        let assumed = |window: SignedDuration| {
+            let overlap = self.until.duration_since(self.from.min(self.until).max(now - window));
+            let days = if overlap.is_negative() { 0 } else { overlap.as_secs() / DAY.as_secs() + 1 };
+            day_limit.minor_units().saturating_mul(days)
+        };
+        Spent {
+            day: spent.day.saturating_add(assumed(DAY)),
+            month: spent.month.saturating_add(assumed(MONTH)),
+        }
+    }
+}
+
 impl LimitsPolicy {
+    /// Checks that `debit` fits even if the agent's `own` limits and the bank's were used up all through `period`.
+    pub(crate) fn check_despite(
+        &self,
+        period: ForgottenPeriod,
+        own: Limits,
+        totals: SpendingTotals,
+        debit: Money,
+        now: Timestamp,
+    ) -> Result<(), Refusal> {
+        let check = |limits: Limits, spent| limits.check(period.added_to(spent, limits.day, now), debit);
+        check(own, totals.agent).and_then(|()| check(self.customer, totals.customer)).map_err(|_| {
+            let text = "may be over a limit: the bank's records were restored, and may lack recent payments. Try \
+                        again in a day, or the customer can pay at the bank themselves.";
+            Refusal::new(Code::OverLimit, format!("{debit}, with fees, {text}"))
+        })
+    }
+
     /// Checks `debit` against the limits that the customer `granted`, then the bank's `cap` on this agent,
     /// and then the bank's limits on all of the customer's agents together.
     pub(crate) fn check(
@@ -133,6 +174,23 @@ fn check_limit(limit: Money, spent: i64, debit: Money, period: &str) -> Result<(
 mod tests {
     use super::*;
     use crate::money::Currency;
+
+    #[test]
+    fn a_forgotten_period_uses_up_the_limits_of_each_of_its_days() {
+        let usd = |units| Money::new(units, Currency::parse("USD").unwrap());
+        let limits = Limits { payment: usd(100), day: usd(100), month: usd(250) };
+        let policy = LimitsPolicy { suggested: limits, customer: limits, waiting: 5 };
+        let hour = |count: i32| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1) * count;
+        for (from, until, now, most) in
+            [(0, 1, 2, 0), (0, 1, 24, 0), (0, 1, 26, 100), (0, 30, 60, 50), (0, 50, 80, 0), (0, 50, 771, 100)]
+        {
+            let period = ForgottenPeriod { from: hour(from), until: hour(until) };
+            let fits = |debit| {
+                policy.check_despite(period, limits, SpendingTotals::default(), usd(debit), hour(now)).is_ok()
+            };
+            assert!(fits(most) && !fits(most + 1), "{from} {until} {now}");
+        }
+    }
 
     #[test]
     fn a_payment_may_reach_a_limit_but_not_pass_it() {

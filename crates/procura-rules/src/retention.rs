@@ -9,7 +9,7 @@ use procura_formats::Digest;
 use serde::Deserialize;
 
 pub use crate::record::Erasure;
-use crate::record::{Event, RecordClass, RecordEntry};
+use crate::record::{Event, RecordClass, RecordEntry, RecordKind};
 use crate::source::{Located, MistakeCollector};
 use crate::{CustomerId, OperationId};
 
@@ -88,6 +88,12 @@ impl RetentionPolicy {
             RecordClass::Erasure => Timestamp::MAX,
         }
     }
+
+    /// Whether a routine record may be deleted at `now`. `entry` is `None` if its body is erased already. The record of
+    /// an earlier pruning may go at any time, since the one that replaces it covers all that it did.
+    pub fn lets_prune(&self, entry: Option<&RecordEntry>, now: Timestamp) -> bool {
+        entry.is_none_or(|entry| entry.event.kind() == RecordKind::Pruned || self.calls.end(entry.at) <= now)
+    }
 }
 
 /// Records of one chain that are erased in one transaction, and the operations that are erased with them.
@@ -111,9 +117,9 @@ impl ErasureBatch {
     }
 }
 
-/// Reads one chain of records from its start, and works out which of them may be erased.
+/// Reads one chain's core records from its start, and works out which of them may be erased.
 ///
-/// The record of a call is erased on its own. All the records of an operation are erased together, and those
+/// The record of an export or of a staff action is erased on its own. All the records of an operation are erased together, and those
 /// of a mandate together with those of its payments, so that what is left is never misleading. Records of
 /// authority, such as consents, are erased last, when no other record depends on them.
 #[derive(Debug)]
@@ -166,8 +172,8 @@ pub struct ErasurePlan {
 }
 
 impl<'p> RetentionScan<'p> {
-    /// Starts a scan that judges each record as of `now`.
-    pub fn new(policy: &'p RetentionPolicy, now: Timestamp) -> Self {
+    /// Starts a scan that judges each record as of `now`. The chain still has `routine_records` that must be kept.
+    pub fn new(policy: &'p RetentionPolicy, routine_records: u64, now: Timestamp) -> Self {
         Self {
             policy,
             now,
@@ -176,7 +182,7 @@ impl<'p> RetentionScan<'p> {
             identities: Vec::new(),
             authority: BTreeSet::new(),
             authority_until: Timestamp::MIN,
-            kept_calls: 0,
+            kept_calls: routine_records,
         }
     }
 

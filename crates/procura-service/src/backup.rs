@@ -1,12 +1,23 @@
-//! Copying the whole store to a backup, and back into an empty store.
+//! Work on the whole store: migrating it, copying it to a backup, and loading a backup into an empty store.
 
 use std::io::{BufRead, Write};
 
 use procura_store::Database;
+pub use procura_store::FORMAT;
 pub use procura_store::backup::BackupError;
 
 use crate::config::Config;
 use crate::error::StartError;
+
+/// Brings the store that the configuration names up to this version's format, and returns the format that it had.
+/// `progress` is told how many records have been converted, and of how many.
+pub async fn migrate(config: &Config, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<usize, StartError> {
+    let format = config.database()?.format().await?;
+    if format < FORMAT {
+        config.existing_database().await?.migrate(progress).await?;
+    }
+    Ok(format)
+}
 
 /// Writes backups of a store. It needs no keys, and does not migrate the store.
 pub struct BackupWriter {

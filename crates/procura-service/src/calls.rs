@@ -13,7 +13,7 @@ use procura_rules::{
     Answer, Call, CallResult, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId,
     OperationQuery, Refusal, WriteDecision, WriteRequest, decide, draft_mandate,
 };
-use procura_store::{Store, StoreError};
+use procura_store::{Round, Store, StoreError, retry_on_conflict};
 use serde_json::Value;
 
 use crate::agents::{ActivityCounter, RegistryCache};
@@ -231,26 +231,35 @@ impl Calls {
         self.answer(query.decide(operation.as_ref())).await
     }
 
-    /// Decides a write under the customer's lock, and commits the result: an answer, an offer for the customer to sign,
-    /// or an approved operation that is then performed.
     async fn write(
         &self,
+        write: WriteRequest<'_>,
+        presented: Option<PresentedProof>,
+    ) -> Result<CallReply, ServiceError> {
+        retry_on_conflict(|round| self.decide_write(round, write.clone(), presented.clone())).await
+    }
+
+    /// Decides a write on the customer's history, and commits the result if that history still stands: an answer, an
+    /// offer for the customer to sign, or an approved operation that is then performed.
+    async fn decide_write(
+        &self,
+        round: Round,
         mut write: WriteRequest<'_>,
         presented: Option<PresentedProof>,
     ) -> Result<CallReply, ServiceError> {
         let issuer = self.keys.public(&[KeyPurpose::Intent]).set(KeyPurpose::Intent);
-        let mut tx = self.store.begin(&write.grant().customer).await?;
+        let mut tx = self.store.begin_round(&write.grant().customer, round).await?;
         if let Some(presented) = presented
             && let Some(entry) = write.take_proof(self.proofs.confirm(&mut tx, presented).await?)
         {
-            tx.record(&entry).await?;
+            tx.record(&entry)?;
         }
         let history = tx.write_history(&write, self.clock.now()).await?;
         let fresh = write.fresh();
         let (decision, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match decision {
             WriteDecision::Answer(answer) => {
-                tx.record(&answer.entry).await?;
+                tx.record(&answer.entry)?;
                 tx.commit().await?;
                 self.mark_reported(answer.about.as_deref()).await;
                 return Ok(answer.result);

@@ -114,7 +114,7 @@ impl CustomerKeys {
             return Err(EnrolError::Duplicate.into());
         }
         let event = Event::KeyAdded(Box::new(enrolment.passkey().clone()));
-        tx.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now))?;
         Ok(tx.commit().await?)
     }
 
@@ -127,16 +127,13 @@ impl CustomerKeys {
         let mut tx = self.store.begin(&customer).await?;
         let existing = tx.app_keys(&customer).await?;
         if let Some(known) = existing.iter().find(|known| known.key == public_key) {
-            // The key may have been added by a transaction in the same group commit, so this waits until that is on
-            // disk.
-            tx.commit().await?;
             return Ok(AppKeyRegistration::Known(known.clone()));
         }
         let key = match AppKey::enrol(customer, public_key, &existing, self.clock.now()) {
             Ok(key) => key,
             Err(error) => return Ok(AppKeyRegistration::Refused(error)),
         };
-        tx.add_app_key(&key).await?;
+        tx.add_app_key(&key)?;
         tx.commit().await?;
         Ok(AppKeyRegistration::Added(key))
     }
@@ -169,16 +166,7 @@ impl CustomerKeys {
     ) -> Result<(), ServiceError> {
         let now = self.clock.now();
         let is_by_staff = login.is_none();
-        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
-        tx.record(&by.record_of(
-            Event::KeysRemoved { credential_ids, login },
-            Chain::Customer(customer.clone()),
-            Some(customer),
-            now,
-        ))
-        .await?;
-        tx.remove_passkeys(customer).await?;
-        tx.remove_app_keys(customer, now).await?;
+        self.remove_keys(tx, customer, by, login).await?;
         self.grants.revoke_logins(tx, customer).await?;
         if is_by_staff {
             self.accept_new_subject(tx, customer).await?;
@@ -186,9 +174,30 @@ impl CustomerKeys {
         // The notice is queued, so that the keys are removed whether or not the bank's API is up.
         let event = if is_by_staff { CustomerNotice::KEYS_RESET } else { CustomerNotice::PHONE_LOST };
         if let Some(notice) = CustomerNotice::new(&self.registry.rules(), customer, event) {
-            tx.queue_notice(&notice, now).await?;
+            tx.queue_notice(&notice, now)?;
         }
         self.grants.withdraw(tx, customer, Withdrawal::LostPhone, |_| true).await
+    }
+
+    /// Removes a customer's passkeys and app keys, and records that.
+    pub(crate) async fn remove_keys(
+        &self,
+        tx: &mut Tx,
+        customer: &CustomerId,
+        by: &Initiator,
+        login: Option<CustomerLogin>,
+    ) -> Result<(), ServiceError> {
+        let now = self.clock.now();
+        let credential_ids = tx.passkeys(customer).await?.into_iter().map(|key| key.credential.id).collect();
+        tx.record(&by.record_of(
+            Event::KeysRemoved { credential_ids, login },
+            Chain::Customer(customer.clone()),
+            Some(customer),
+            now,
+        ))?;
+        tx.remove_passkeys(customer)?;
+        tx.remove_app_keys(customer, now).await?;
+        Ok(())
     }
 
     /// Lets a customer log in again after the bank's login has given them a new `sub`. Staff have established who they
@@ -197,7 +206,7 @@ impl CustomerKeys {
         let mut history = tx.login_history(customer).await?;
         if history.accept_claimant(self.clock.now()) {
             tracing::info!("a reset of keys gives a customer's id to the subject that was last refused it");
-            tx.put_login_history(customer, &history).await?;
+            tx.put_login_history(customer, &history)?;
         }
         Ok(())
     }

@@ -97,7 +97,7 @@ impl Disputes {
                 (DisputeCase { dispute: notice, grants: chosen.grants.clone() }, staff_action)
             }
         };
-        tx.record(&who.record_of_staff_action(staff_action, now)).await?;
+        tx.record(&who.record_of_staff_action(staff_action, now))?;
         let dispute = put_case(&mut tx, who, case, &grants, now).await?;
         // The agent may have been connected again since, under a later grant.
         let to_end = of_the_same_agents(&grants, &chosen.grants);
@@ -128,7 +128,7 @@ impl Disputes {
         dispute.released.extend(of_the_same_agents(&grants, &before.grants));
         let still_disputed = grants_of(&mut tx, &dispute.operations).await?.into_values().collect();
         let staff_action = StaffAction::CorrectedDispute { dispute: dispute.id.clone(), customer, reason };
-        tx.record(&who.record_of_staff_action(staff_action, now)).await?;
+        tx.record(&who.record_of_staff_action(staff_action, now))?;
         let corrected = before.corrected(dispute, still_disputed, &grants);
         let dispute = put_case(&mut tx, who, corrected, &grants, now).await?;
         tx.commit().await?;
@@ -231,12 +231,11 @@ async fn put_case(
             close_row(tx, who, row, &dispute.id, now).await?;
         }
     }
-    tx.put_dispute(&dispute).await?;
+    tx.put_dispute(&dispute)?;
     for grant in grants {
         if concerned.contains(&grant.id) || dispute.released.contains(&grant.id) {
             let notice = Event::Notice(Box::new(dispute.clone()));
-            tx.record(&who.record_of(notice, Chain::Grant(grant.id.clone()), Some(&dispute.customer), now))
-                .await?;
+            tx.record(&who.record_of(notice, Chain::Grant(grant.id.clone()), Some(&dispute.customer), now))?;
         }
     }
     Ok(dispute)
@@ -253,10 +252,10 @@ async fn close_row(
     let customer = &row.customer;
     let absorbed_by = (*case != row.id).then(|| case.clone());
     let closed = Event::DisputeClosed { dispute: row.id.clone(), absorbed_by };
-    tx.record(&who.record_of(closed, Chain::Customer(customer.clone()), Some(customer), now)).await?;
+    tx.record(&who.record_of(closed, Chain::Customer(customer.clone()), Some(customer), now))?;
     let staff_action = StaffAction::ClosedDispute { dispute: row.id.clone(), customer: customer.clone() };
-    tx.record(&who.record_of_staff_action(staff_action, now)).await?;
-    Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row }).await?)
+    tx.record(&who.record_of_staff_action(staff_action, now))?;
+    Ok(tx.put_dispute(&Dispute { closed_at: Some(now), ..row })?)
 }
 
 /// The operations of a dispute that have not been erased, oldest first.

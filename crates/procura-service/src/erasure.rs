@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Event, Initiator, RecordClass};
+use procura_rules::record::{Chain, Event, Initiator, RecordKind};
 use procura_rules::retention::{ErasureBatch, RetentionPolicy, RetentionScan};
 use procura_rules::staff::StaffAction;
 use procura_store::{Connection, Store, Tx};
@@ -13,7 +13,10 @@ use procura_store::{Connection, Store, Tx};
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::StaffError;
-use crate::records::{PAGE_SIZE, Records, read};
+use crate::records::{PAGE_SIZE, RecordFilter, Records, TransparencyLog, read};
+
+/// How many routine records are deleted in one transaction, and so share the record that tells of it.
+const PRUNED_AT_ONCE: u64 = 5000;
 
 /// What an erasure did.
 #[derive(Clone, Copy, Debug, Default)]
@@ -52,6 +55,7 @@ pub struct Eraser {
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) records: Arc<Records>,
+    pub(crate) log: Arc<TransparencyLog>,
     pub(crate) retention: RetentionPolicy,
 }
 
@@ -80,10 +84,10 @@ impl Eraser {
         for is_customers_turn in [false, true] {
             let mut after = String::new();
             loop {
-                let page = self.store.read().await?.chain_heads(&after, PAGE_SIZE).await?;
+                let page = self.store.read().await?.chain_names(&after, PAGE_SIZE).await?;
                 let Some(last) = page.last() else { break };
-                after.clone_from(&last.chain);
-                let chains = page.into_iter().filter_map(|stored| Chain::try_from(stored.chain).ok());
+                after.clone_from(last);
+                let chains = page.into_iter().filter_map(|name| Chain::try_from(name).ok());
                 for chain in chains.filter(|chain| matches!(chain, Chain::Customer(_)) == is_customers_turn) {
                     match self.erase_chain(who, &chain, &mut count).await {
                         Err(StaffError::Refused(_)) => count.held += 1,
@@ -101,6 +105,7 @@ impl Eraser {
                     ),
                 )
                 .await?;
+            self.store.vacuum().await?;
         }
         Ok(ErasureCounts { lingers: !self.store.scrub().await?, ..count })
     }
@@ -108,7 +113,7 @@ impl Eraser {
     /// A restore forgets the latest holds and disputes, and leaves the gateway read-only until staff have made them again.
     async fn check_writable(&self) -> Result<(), StaffError> {
         self.registry.refresh().await?;
-        if self.registry.rules().registry.read_only || self.store.read().await?.is_half_restored().await? {
+        if self.registry.rules().registry.read_only || self.store.read().await?.is_stopped().await? {
             return Err("Nothing is erased while the gateway is read-only, as it is after a restore.".into());
         }
         Ok(())
@@ -141,8 +146,10 @@ impl Eraser {
         drop(store);
 
         let scanned = ScannedChain { chain, customer, length };
-        let mut survey = RetentionScan::new(&self.retention, self.clock.now());
-        let mut pages = self.records.pages(chain, &[], length);
+        self.prune_routine_records(who, &scanned, count).await?;
+        let routine_records = self.store.read().await?.count_records(chain, 0, true).await?;
+        let mut survey = RetentionScan::new(&self.retention, routine_records, self.clock.now());
+        let mut pages = self.records.pages(chain, RecordFilter::Core, length);
         while let Some(records) = pages.next().await? {
             let mut calls = ErasureBatch::default();
             for record in &records {
@@ -180,8 +187,53 @@ impl Eraser {
         Ok(())
     }
 
-    /// Erases one batch in a transaction. Holds are read under the lock that placing one takes, so a new hold stops the
-    /// very next batch.
+    /// Deletes a chain's oldest routine records, up to the first that must still be kept.
+    async fn prune_routine_records(
+        &self,
+        who: &Initiator,
+        scanned: &ScannedChain<'_>,
+        count: &mut ErasureCounts,
+    ) -> Result<(), StaffError> {
+        let ScannedChain { chain, customer, length } = scanned;
+        let now = self.clock.now();
+        let mut pages = self.records.pages(chain, RecordFilter::Routine, *length);
+        let mut first = 1;
+        let mut through = 0;
+        let mut due = 0;
+        let mut is_done = false;
+        while !is_done {
+            let records = pages.next().await?.unwrap_or_default();
+            is_done = records.is_empty();
+            for record in &records {
+                if !self.retention.lets_prune(read(chain, record)?.as_ref(), now) {
+                    is_done = true;
+                    break;
+                }
+                through = record.number;
+                due += u64::from(record.kind != RecordKind::Pruned.as_str());
+            }
+            if due >= PRUNED_AT_ONCE || is_done && due > 0 {
+                // All that will be left of them is their leaves, so they must have some.
+                self.log.positions(chain, &[through]).await?;
+                let mut tx = self.begin_unless_held(customer.as_ref()).await?;
+                count.erased += tx.prune(who, chain, customer.as_ref(), first..=through, now).await?;
+                tx.commit().await?;
+                first = through + 1;
+                due = 0;
+            }
+        }
+        Ok(())
+    }
+
+    /// Holds are read under the lock that placing one takes, so a new hold stops the very next batch.
+    async fn begin_unless_held(&self, customer: Option<&CustomerId>) -> Result<Tx, StaffError> {
+        let Some(customer) = customer else { return Ok(self.store.begin_shared(None).await?) };
+        let mut tx = self.store.begin(customer).await?;
+        check_not_held(&mut tx, customer).await?;
+        Ok(tx)
+    }
+
+    /// Erases one batch in a transaction.
     async fn erase_batch(
         &self,
         who: &Initiator,
@@ -195,13 +247,7 @@ impl Eraser {
         if batch.numbers.is_empty() {
             return Ok(());
         }
-        let mut tx = match customer {
-            Some(customer) => self.store.begin(customer).await?,
-            None => self.store.begin_shared(None).await?,
-        };
-        if let Some(customer) = customer {
-            check_not_held(&mut tx, customer).await?;
-        }
+        let mut tx = self.begin_unless_held(customer).await?;
         if !batch.customers.is_empty() {
             batch.exclude_held(&tx.held_customers().await?);
         }
@@ -244,12 +290,19 @@ async fn has_new_dependants(
     if everything {
         let has_grant =
             if let Chain::Customer(id) = chain { !tx.grants(id).await?.is_empty() } else { false };
-        return Ok(has_grant || tx.added_since(chain, length).await? > 0);
+        return Ok(has_grant || tx.count_records(chain, length, false).await? > 0);
     }
     if batch.operations.is_empty() {
         return Ok(false);
     }
-    let later = tx.records_of(chain, &[RecordClass::Operation], length, PAGE_SIZE).await?;
-    let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
-    Ok(later.len() == PAGE_SIZE as usize || named.any(|id| batch.operations.contains(&id)))
+    let mut after = length;
+    loop {
+        let later = tx.core_records(chain, after, PAGE_SIZE).await?;
+        let Some(last) = later.last() else { return Ok(false) };
+        after = last.number;
+        let mut named = later.iter().filter_map(|record| record.entry().ok()??.event.operation());
+        if named.any(|id| batch.operations.contains(&id)) {
+            return Ok(true);
+        }
+    }
 }

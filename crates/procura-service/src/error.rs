@@ -8,7 +8,7 @@ use procura_rules::Refusal;
 use procura_rules::dispute::DisputeError;
 use procura_rules::source::Mistakes;
 use procura_rules::staff::Forbidden;
-use procura_store::StoreError;
+use procura_store::{MayConflict, StoreError};
 
 /// A failure of Procura's own, which the caller did not cause and whoever runs the gateway may have to mend.
 ///
@@ -52,6 +52,18 @@ impl ServiceError {
 
     pub(crate) fn row_missing(id: &impl Display) -> Self {
         Self::RowMissing { id: id.to_string() }
+    }
+}
+
+impl MayConflict for ServiceError {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Store(StoreError::Conflict))
+    }
+}
+
+impl MayConflict for StaffError {
+    fn is_conflict(&self) -> bool {
+        matches!(self, Self::Service(error) if error.is_conflict())
     }
 }
 

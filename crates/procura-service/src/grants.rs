@@ -83,7 +83,7 @@ impl Grants {
         if grant.is_live(now) && sign_in.family.ended != Some(reason) {
             tx.change_family(&grant, &id, |family| family.ended = Some(reason)).await?;
             let event = Event::SignOut { family: id, reason };
-            tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+            tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now))?;
             self.withdraw(&mut tx, customer, Withdrawal::EndSignIn, |it| it.belongs_to(&sign_in)).await?;
         }
         tx.commit().await?;
@@ -148,8 +148,9 @@ impl Grants {
     pub(crate) async fn revoke_logins(&self, tx: &mut Tx, customer: &CustomerId) -> Result<(), ServiceError> {
         let mut history = tx.login_history(customer).await?;
         history.revoke(self.clock.now());
-        tx.put_login_history(customer, &history).await?;
-        Ok(tx.end_browser_sessions(customer).await?)
+        tx.put_login_history(customer, &history)?;
+        tx.end_browser_sessions(customer);
+        Ok(())
     }
 
     /// Ends one grant in `tx`. Its tokens need not be touched, since each is checked against the grant on every use.
@@ -162,8 +163,8 @@ impl Grants {
     ) -> Result<(), ServiceError> {
         let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
-        tx.put_grant(&grant).await?;
-        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.put_grant(&grant)?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now))?;
         self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
             .await
     }
@@ -185,7 +186,7 @@ impl Grants {
             .collect();
         for operation in open {
             if [operation.id()].into_iter().chain(operation.mandate()).any(|id| chosen.contains(id)) {
-                tx.apply(operation.withdraw(&self.registry.rules(), why, now)).await?;
+                tx.apply(operation.withdraw(&self.registry.rules(), why, now))?;
             }
         }
         Ok(())

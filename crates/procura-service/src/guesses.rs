@@ -49,7 +49,7 @@ impl GuessLimiter {
         let (wrong, until): (u32, Timestamp) =
             tx.expiring_value(&key, now).await?.unwrap_or((0, now + GUESS_WINDOW));
         let Some(wrong) = change(wrong) else { return Ok(false) };
-        tx.put_expiring_value(&key, &(wrong, until), until).await?;
+        tx.put_expiring_value(&key, &(wrong, until), until)?;
         tx.commit().await?;
         Ok(true)
     }

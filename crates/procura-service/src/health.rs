@@ -20,7 +20,7 @@ use crate::metrics::Metrics;
 
 /// A scrape counts no more operations than this, so that it stays cheap.
 const MAX_OPERATIONS: u32 = 1000;
-const MAX_BATCHES: u16 = 200;
+const MAX_UNLOGGED: u16 = 5000;
 /// Twice this is below the ten seconds for which Prometheus waits.
 const STORE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -48,12 +48,12 @@ pub(crate) struct GaugeReading {
 }
 
 impl Health {
-    /// Whether the store has answered since this was called.
+    /// Whether the store has been found fit to serve from since this was called.
     pub async fn store_answers(&self) -> bool {
         let requested_at = Instant::now();
         let mut last_ping = self.last_ping.lock().await;
         if last_ping.is_none_or(|ping| ping.finished_at < requested_at) {
-            let succeeded = async { self.store.read().await?.ping().await }.await.is_ok();
+            let succeeded = self.store.check().await.is_ok();
             *last_ping = Some(Ping { finished_at: Instant::now(), succeeded });
         }
         last_ping.is_some_and(|ping| ping.succeeded)
@@ -81,7 +81,11 @@ impl Health {
             let mut gauges = Registry::with_prefix("procura");
             let read = tokio::time::timeout(STORE_TIMEOUT, health.read_gauges(&mut gauges)).await;
             let is_up = ConstGauge::new(i64::from(matches!(read, Ok(Ok(())))));
-            gauges.register("store_up", "Whether the store answered this scrape", is_up);
+            gauges.register(
+                "store_up",
+                "Whether the store answered this scrape, takes writes, and has lost no commit",
+                is_up,
+            );
             Arc::clone(&last.insert(GaugeReading { began_at, gauges: Arc::new(gauges) }).gauges)
         };
         tokio::spawn(read).await.ok()
@@ -90,10 +94,11 @@ impl Health {
     /// Reads the gauges from the store, so that every node gives the same values. While the store is down they are
     /// absent, and never stale.
     async fn read_gauges(&self, gauges: &mut Registry) -> Result<(), ServiceError> {
+        self.store.check().await?;
         self.registry.refresh().await?;
         let mut store = self.store.read().await?;
         let operations = store.unconfirmed_operations(MAX_OPERATIONS).await?;
-        let batches = store.unlogged_batches(MAX_BATCHES).await?;
+        let batches = store.unlogged_batches(MAX_UNLOGGED).await?;
         let now = self.clock.now();
         let unknown =
             operations.iter().filter(|operation| *operation.state(now) == OperationState::Unknown).count();

@@ -34,7 +34,7 @@ impl LegalHolds {
         if !tx.add_legal_hold(&hold).await? {
             return Err(StaffError::Refused("This customer's records are on hold already.".to_owned()));
         }
-        tx.record(&who.record_of(Event::Hold(hold), Chain::Staff, None, self.clock.now())).await?;
+        tx.record(&who.record_of(Event::Hold(hold), Chain::Staff, None, self.clock.now()))?;
         Ok(tx.commit().await?)
     }
 
@@ -45,7 +45,7 @@ impl LegalHolds {
             return Err(StaffError::NotFound("There is no hold on this customer's records.".to_owned()));
         }
         let released = Event::HoldReleased { customer: customer.clone() };
-        tx.record(&who.record_of(released, Chain::Staff, None, self.clock.now())).await?;
+        tx.record(&who.record_of(released, Chain::Staff, None, self.clock.now()))?;
         Ok(tx.commit().await?)
     }
 }

@@ -163,10 +163,11 @@ async fn store(config: &Config, clock: &Clock) -> CheckResult {
         let unsafe_settings = database.unsafe_settings().await?;
         // A migration cannot be undone, and no check should make one.
         if (1..FORMAT).contains(&database.format().await?) {
+            database.check_writable().await?;
             return Ok((None, unsafe_settings));
         }
         let store = Store::open(&database).await?;
-        store.read().await?.ping().await?;
+        store.check().await?;
         Ok((Some(store), unsafe_settings))
     }
     .await;
@@ -176,7 +177,14 @@ async fn store(config: &Config, clock: &Clock) -> CheckResult {
             "Check the URL that `postgres` in [store] names, and that its user may create tables"
         }
     };
-    let (store, unsafe_settings) = tried.map_err(|error| format!("{error}. {fix}"))?;
+    let (store, unsafe_settings) = tried.map_err(|error| match error {
+        // These say themselves what to do.
+        StoreError::ReadOnly
+        | StoreError::WentBackInTime
+        | StoreError::FailoverUnconfirmed
+        | StoreError::RestoreUnfinished => error.to_string(),
+        _ => format!("{error}. {fix}"),
+    })?;
     if !unsafe_settings.is_empty() {
         return Err(format!(
             "a power cut could lose the record of a payment that was made. Turn on {} in the server's settings",

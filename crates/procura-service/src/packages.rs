@@ -1,7 +1,9 @@
-//! Making a dispute package: record that it is being made, add that record to the log, and copy each chain up to it.
+//! Making a dispute package: record that it is being made, add that record to the log, and copy from each chain up
+//! to it what the package needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use procura_evidence::{BankDetails, BankKeys, KeyPurpose, PackageBuilder};
@@ -10,11 +12,12 @@ use procura_rules::dispute::{DisputedOperations, Export, PackageSubject};
 use procura_rules::grant::Grant;
 use procura_rules::operation::Operation;
 use procura_rules::proof::CredentialIssuer;
-use procura_rules::record::{Chain, Event, Initiator, RecordClass};
+use procura_rules::record::{Event, Initiator};
 use procura_rules::regulation_e::Calendar;
 use procura_rules::staff::StaffAction;
 use procura_rules::{CustomerId, GrantId, Name, OperationId, PackageId};
 use procura_store::Store;
+use tokio::sync::Semaphore;
 
 use crate::agents::RegistryCache;
 use crate::clock::Clock;
@@ -24,11 +27,11 @@ use crate::error::{ServiceError, StaffError, StartError};
 use crate::keys::{KeySigner, Keys};
 use crate::operations::Operations;
 use crate::proofs::credential_issuers;
-use crate::records::{Records, TransparencyLog, log_damaged, read};
+use crate::records::{PAGE_SIZE, RecordFilter, Records, TransparencyLog, log_damaged};
 
-/// How many times to extend the log while waiting for one record to enter it. Only a log that has stood still needs
-/// many.
-const MAX_ROUNDS: usize = 10_000;
+/// Each package is made in memory, so further ones wait their turn.
+pub(crate) const MAX_PACKAGES_AT_ONCE: usize = 2;
+const MAX_WAIT: Duration = Duration::from_secs(30);
 const MAX_SESSION_GRANTS: u32 = 50;
 /// How many of a grant's latest operations the bank is asked about. The report marks any others.
 const MAX_REFRESHED: u32 = 1000;
@@ -82,6 +85,7 @@ pub struct Packages {
     pub(crate) records: Arc<Records>,
     pub(crate) log: Arc<TransparencyLog>,
     pub(crate) operations: Arc<Operations>,
+    pub(crate) at_once: Semaphore,
     pub(crate) bank_name: String,
     pub(crate) calendar: Option<Calendar>,
 }
@@ -127,32 +131,36 @@ impl Packages {
             self.registry.rules().seal.clone(),
         );
 
+        let turn = tokio::time::timeout(MAX_WAIT, self.at_once.acquire()).await.ok().and_then(Result::ok);
+        let _turn = turn.ok_or("Too many packages are being made just now. Try again in a minute.")?;
+
         let mut tx = self.store.begin_shared(Some(&customer)).await?;
-        let mut heads = Vec::new();
         let now = self.clock.now();
         if *who != Initiator::Customer {
             let staff_action =
                 StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
-            tx.record(&who.record_of_staff_action(staff_action, now)).await?;
+            tx.record(&who.record_of_staff_action(staff_action, now))?;
         }
         for chain in builder.chains() {
-            tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), Some(&customer), now))
-                .await?;
+            tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), Some(&customer), now))?;
+        }
+        tx.write_records().await?;
+        let mut heads = Vec::new();
+        for chain in builder.chains() {
             heads.push((tx.head(&chain).await?.length, chain));
         }
         tx.commit().await?;
 
+        let filter = if builder.surveys_routine_records() { RecordFilter::All } else { RecordFilter::Core };
         for (last, chain) in &heads {
-            let mut pages = self.records.pages(chain, &[RecordClass::Operation], *last);
+            let mut pages = self.records.pages(chain, filter, *last);
             while let Some(records) = pages.next().await? {
-                for record in &records {
-                    read(chain, record)?.inspect(|entry| builder.survey(entry));
-                }
+                records.iter().try_for_each(|record| builder.survey(chain, record))?;
             }
         }
-        for (last, chain) in &heads {
-            let mut pages = self.records.pages(chain, &[], *last);
-            while let Some(records) = pages.next().await? {
+        for (_, chain) in &heads {
+            for numbers in builder.selected(chain).chunks(PAGE_SIZE as usize) {
+                let records = self.store.read().await?.records_numbered(chain, numbers).await?;
                 records.into_iter().try_for_each(|record| builder.add(chain, record))?;
             }
         }
@@ -239,8 +247,10 @@ impl Packages {
     async fn prove(&self, builder: &mut PackageBuilder) -> Result<Checkpoint, StaffError> {
         let unproved = builder.to_prove();
         let mut leaves = Vec::new();
-        for (chain, number) in &unproved {
-            leaves.push(self.logged(chain, *number).await?);
+        for of_one_chain in unproved.chunk_by(|(one, _), (other, _)| one == other) {
+            let Some((chain, _)) = of_one_chain.first() else { continue };
+            let numbers = Vec::from_iter(of_one_chain.iter().map(|(_, number)| *number));
+            leaves.extend(self.log.positions(chain, &numbers).await?);
         }
         let checkpoint = self
             .log
@@ -255,22 +265,6 @@ impl Packages {
             }
         }
         Ok(checkpoint)
-    }
-
-    /// A record's position in the log. If no node has logged the record yet, this does.
-    async fn logged(&self, chain: &Chain, number: i64) -> Result<u64, StaffError> {
-        let mut may_come = true;
-        for _ in 0..MAX_ROUNDS {
-            let leaf = self.store.read().await?.leaf(chain, number).await?;
-            match leaf {
-                Some(leaf) => return Ok(leaf),
-                None if may_come => may_come = self.log.advance().await?,
-                None => break,
-            }
-        }
-        Err(StaffError::Damaged(format!(
-            "record {number} of {chain} is not in the log. Run `procura log verify`"
-        )))
     }
 }
 

@@ -1,3 +1,76 @@
+-- BYTES stands for each database's own type for bytes. Rust code copies the rows of `records_of_format_1` into the new
+-- table, and then drops it. Renaming it first makes every node of format 1 fail closed.
+ALTER TABLE records RENAME TO records_of_format_1;
+DROP INDEX records_chain;
+
+-- A chain's end is now that of its records, so a routine record does not change this table. `first_place` is the place
+-- of the chain's first record. `core_count` and `core_digest` sum up its core records, and its bodies are compressed with
+-- `dictionary`. `pruned_by` is the number of the latest record that tells of a pruning.
+ALTER TABLE chains DROP COLUMN length;
+ALTER TABLE chains DROP COLUMN hash;
+ALTER TABLE chains ADD COLUMN first_place BIGINT;
+ALTER TABLE chains ADD COLUMN core_count BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE chains ADD COLUMN core_digest BYTES;
+ALTER TABLE chains ADD COLUMN dictionary BYTES;
+ALTER TABLE chains ADD COLUMN pruned_by BIGINT;
+CREATE UNIQUE INDEX chains_first_place ON chains (first_place);
+
+CREATE TABLE records (
+    -- 256 times its batch's id, plus its position in that batch.
+    place       ROW_ID,
+    -- Its chain's `first_place`.
+    chain       BIGINT NOT NULL,
+    number      BIGINT NOT NULL,
+    -- The number of the record, in the same chain, that tells of this one's erasure.
+    erased_by   BIGINT,
+    kind        TEXT NOT NULL,
+    hash        BYTES NOT NULL,
+    -- The digest of the core records before it. It is null in a routine record, and empty in a core record of format 1.
+    core_before BYTES,
+    -- The hash of the record before it, once that has been pruned.
+    previous    BYTES,
+    -- The hash of its body, once that has been erased.
+    body_hash   BYTES,
+    -- Its salt and its JSON, compressed.
+    body        BYTES
+);
+CREATE UNIQUE INDEX records_chain ON records (chain, number);
+CREATE UNIQUE INDEX records_core ON records (chain, number) WHERE core_before IS NOT NULL;
+
+-- Counts the transactions that have written under each customer's lock, by that lock's number.
+CREATE TABLE customer_versions (
+    lock    BIGINT PRIMARY KEY,
+    version BIGINT NOT NULL DEFAULT 1
+) IN_KEY_ORDER;
+
+-- `generation` is a random number that each restore replaces. `server` names the server that is known to have every
+-- commit. While `stopped_by` is set, no node serves. `last_register` is the latest agent registry that any node
+-- remembered when the store was stopped.
+CREATE TABLE store_state (
+    id                    BIGINT PRIMARY KEY CHECK (id = 1),
+    generation            BIGINT NOT NULL,
+    server                TEXT NOT NULL,
+    stopped_by            TEXT,
+    last_register         TEXT,
+    last_register_version BIGINT NOT NULL DEFAULT 0
+);
+
+-- Each commit raises one of these counts, by which its process would notice that the commit has been lost.
+CREATE TABLE commit_marks (
+    id         BIGINT PRIMARY KEY,
+    commits    BIGINT NOT NULL,
+    written_at BIGINT NOT NULL
+) IN_KEY_ORDER;
+
+-- The nodes' heartbeats, by the database's clock. `has_standby` is 1 if commits then waited for a standby. After a
+-- failover, a node that finds all its commits puts the new server's name in `vouches_for`.
+CREATE TABLE nodes (
+    id          BIGINT PRIMARY KEY,
+    seen_at     BIGINT NOT NULL,
+    has_standby BIGINT NOT NULL,
+    vouches_for TEXT
+) IN_KEY_ORDER;
+
 -- The key that payments with the same account, payee, amount and kind of outcome share, and until when a new such
 -- payment looks like a repeat of this one.
 ALTER TABLE operations ADD COLUMN repeat_key TEXT;

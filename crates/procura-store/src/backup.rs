@@ -8,20 +8,24 @@ use std::io::{BufRead, Read, Write};
 use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 
+use crate::continuity::RESTORE;
 use crate::db::dialect::Dialect;
-use crate::db::sql::{Row, SqlValue, query};
-use crate::schema::{Migrations, SCHEMA};
-use crate::{Connection, Database, StoreError, Tx};
+use crate::db::sql::{Row, SqlParameter, query};
+use crate::db::write_ahead_log::is_half_full;
+use crate::schema::{Migrations, SCHEMA, log_progress};
+use crate::{Connection, Database, StoreError};
 
 /// Other tables have foreign keys to these, so these are restored first.
 const FIRST: [&str; 2] = ["grants", "families"];
 /// The tables of expiring values and browser sessions are not backed up. A browser that has signed out since, or a
 /// sign-in that has been finished, must not come back.
 const LEFT_OUT: [&str; 2] = ["tickets", "visits"];
-/// The key of a marker in the table `tickets`. The marker is committed with the restored rows, and stays until the
-/// restored grants have been ended.
-const UNFINISHED: &str = "unfinished restore";
-const ROWS_AT_ONCE: usize = 50;
+/// These describe one database and the processes that use it, and mean nothing in another.
+const OF_THE_DATABASE: [&str; 5] =
+    ["migrations", "store_state", "commit_marks", "nodes", "customer_versions"];
+const ROWS_AT_ONCE: usize = 1000;
+/// After how many rows a backup of SQLite looks at the length of the write-ahead log again.
+const CHECK_LOG_EVERY: u64 = 10_000;
 const MAX_LINE_BYTES: u64 = 64 << 20;
 
 /// Why a backup could not be written or restored.
@@ -36,6 +40,11 @@ pub enum BackupError {
     /// The store has no rows, which most likely means that the wrong database was named.
     #[error("the store is empty. Check which one the configuration names")]
     Empty,
+    /// The backup kept SQLite's write-ahead log from being emptied for so long that the nodes would soon have stopped.
+    #[error(
+        "the nodes wrote 1 GiB while it was being made, which is all that SQLite's log may hold. Try at a quieter time"
+    )]
+    Outrun,
     /// The store to restore into already has rows.
     #[error(
         "the store is not empty, and nothing was changed. Name a new file or database in the configuration"
@@ -77,7 +86,7 @@ impl Database {
         self.back_up_under(SCHEMA, out).await
     }
 
-    /// Fills an empty store, wholly or not at all. No node starts on it until [`Tx::finish_restore`].
+    /// Fills an empty store, wholly or not at all. No node starts on it until [`crate::Tx::finish_restore`].
     /// False if an earlier restore has got that far, in which case nothing is read.
     pub async fn restore(&self, backup: impl BufRead) -> Result<bool> {
         self.restore_under(SCHEMA, backup).await
@@ -87,7 +96,7 @@ impl Database {
         let mut connection = self.begin_long(|dialect| dialect.snapshot).await?;
         let stored = schema.at(connection.format(schema).await?).unwrap_or(schema);
         let mut hash = Digest::ZERO;
-        let mut count = 0;
+        let mut count = 0_u64;
         let mut write = |line: &dyn Fn(Digest) -> BackupLine| {
             let mut bytes = serde_json::to_vec(&line(hash))?;
             bytes.push(b'\n');
@@ -109,6 +118,11 @@ impl Database {
                     write(&|_| BackupLine::Table { name: name.clone(), columns: columns.to_vec() })?;
                 }
                 count += 1;
+                if count.is_multiple_of(CHECK_LOG_EVERY)
+                    && matches!(self, Self::Sqlite(path) if is_half_full(path))
+                {
+                    return Err(BackupError::Outrun);
+                }
                 write(&|_| BackupLine::Row(row.clone())).map_err(BackupError::Io)
             };
             connection.scan(&format!("SELECT * FROM {name}"), &mut take).await?;
@@ -120,7 +134,7 @@ impl Database {
     async fn restore_under(&self, schema: Migrations, backup: impl BufRead) -> Result<bool> {
         let mut connection = self.begin_long(|dialect| dialect.begin_migration).await?;
         let found = connection.format(schema).await?;
-        if found > 0 && connection.is_half_restored().await? {
+        if connection.stopped_by().await?.as_deref() == Some(RESTORE) {
             return Ok(false);
         }
         for name in tables(&mut connection, schema).await? {
@@ -140,21 +154,16 @@ impl Database {
         // Something has already given the empty store the tables of a later format, which the rows would not fit.
         if found > format {
             for name in
-                tables(&mut connection, schema).await?.iter().rev().map(String::as_str).chain(["migrations"])
+                tables(&mut connection, schema).await?.iter().rev().map(String::as_str).chain(OF_THE_DATABASE)
             {
-                connection.script(&format!("DROP TABLE {name}")).await?;
+                connection.script(&format!("DROP TABLE IF EXISTS {name}")).await?;
             }
         }
-        connection.migrate(theirs).await?;
+        connection.migrate(theirs, &|_, _| {}).await?;
         fill(&mut connection, theirs, lines).await?;
-        connection.migrate(schema).await?;
+        connection.migrate(schema, &log_progress()).await?;
 
-        let mark = vec![
-            SqlValue::Text(UNFINISHED.into()),
-            SqlValue::Number(i64::MAX),
-            SqlValue::Text("null".into()),
-        ];
-        insert(&mut connection, "tickets (hash, keep_until, body)", &[mark]).await?;
+        connection.stop_for_restore().await?;
         for sql in connection.dialect.reset_sequences.into_iter().chain(["COMMIT"]) {
             connection.script(sql).await?;
         }
@@ -175,7 +184,7 @@ impl Database {
 /// The names of Procura's own tables, in the order in which to restore them.
 async fn tables(connection: &mut Connection, schema: Migrations) -> Result<Vec<String>> {
     let mut tables = connection.tables().await?;
-    tables.retain(|name| name != "migrations" && schema.has_table(name));
+    tables.retain(|name| !OF_THE_DATABASE.contains(&name.as_str()) && schema.has_table(name));
     tables.sort_by_key(|name| FIRST.iter().position(|first| first == name).unwrap_or(FIRST.len()));
     Ok(tables)
 }
@@ -206,66 +215,49 @@ async fn fill(
     mut lines: BackupReader<impl BufRead>,
 ) -> Result<()> {
     let tables = tables(connection, schema).await?;
-    let mut into = String::new();
+    let mut table = None::<(String, Vec<String>)>;
     let mut rows = Vec::new();
     let is_name = |name: &String| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     loop {
         let line = lines.next()?;
-        if !rows.is_empty() && (rows.len() == ROWS_AT_ONCE || !matches!(line, BackupLine::Row(_))) {
-            insert(connection, &into, &std::mem::take(&mut rows)).await?;
+        if let Some((name, columns)) = &table
+            && !rows.is_empty()
+            && (rows.len() == ROWS_AT_ONCE || !matches!(line, BackupLine::Row(_)))
+        {
+            insert(connection, name, columns, std::mem::take(&mut rows)).await?;
         }
         match line {
             BackupLine::Table { name, columns } if tables.contains(&name) && columns.iter().all(is_name) => {
-                into = format!("{name} ({})", columns.join(", "));
+                table = Some((name, columns));
             }
-            BackupLine::Row(values) if !into.is_empty() => rows.push(values),
+            BackupLine::Row(values)
+                if table.as_ref().is_some_and(|(_, columns)| columns.len() == values.len()) =>
+            {
+                rows.push(values)
+            }
             BackupLine::End(_) => return Ok(()),
             _ => return Err(BackupError::Damaged),
         }
     }
 }
 
-/// Only text is bound, since PostgreSQL would want to be told the type of each null.
-async fn insert(connection: &mut Connection, into: &str, rows: &[Row]) -> Result<()> {
-    let mut texts = Vec::new();
-    let mut term = |cell: &SqlValue| match cell {
-        SqlValue::Null => "NULL".to_owned(),
-        SqlValue::Number(number) => number.to_string(),
-        SqlValue::Text(text) => {
-            texts.push(text.clone());
-            format!("${}", texts.len())
+/// A column that is null in every row is left out, since PostgreSQL would want to be told its type.
+async fn insert(connection: &mut Connection, table: &str, columns: &[String], rows: Vec<Row>) -> Result<()> {
+    let mut lists = vec![Vec::with_capacity(rows.len()); columns.len()];
+    for row in rows {
+        lists.iter_mut().zip(row).for_each(|(list, cell)| list.push(cell));
+    }
+    let mut names = Vec::new();
+    let mut parameters = Vec::new();
+    for (name, list) in columns.iter().zip(lists) {
+        if let Some(column_type) = list.iter().find_map(|cell| cell.column_type()) {
+            names.push(name.as_str());
+            parameters.push(SqlParameter::List(column_type, list));
         }
-    };
-    let tuples: Vec<_> = rows
-        .iter()
-        .map(|row| format!("({})", row.iter().map(&mut term).collect::<Vec<_>>().join(", ")))
-        .collect();
-    let statement = query(format!("INSERT INTO {into} VALUES {}", tuples.join(", ")));
-    Ok(connection
-        .run(texts.into_iter().fold(statement, |statement, text| statement.bind(text)))
-        .await
-        .map(drop)?)
-}
-
-impl Connection {
-    /// Whether a restore has filled the tables but has not yet ended the restored grants. No node may start then.
-    pub async fn is_half_restored(&mut self) -> crate::Result<bool> {
-        let statement = query("SELECT hash FROM tickets WHERE hash = $1").bind(UNFINISHED);
-        Ok(!self.rows(statement).await?.is_empty())
     }
-
-    /// Some of the grants that have not been ended.
-    pub async fn any_open_grants(&mut self, limit: u32) -> crate::Result<Vec<procura_rules::grant::Grant>> {
-        let statement = query("SELECT body, id FROM grants WHERE ended_at IS NULL LIMIT $1");
-        self.bodies("grants", statement.bind(i64::from(limit))).await
-    }
-}
-
-impl Tx {
-    /// Removes the marker of an unfinished restore, so that nodes may start.
-    pub async fn finish_restore(&mut self) -> crate::Result<()> {
-        self.run(query("DELETE FROM tickets WHERE hash = $1").bind(UNFINISHED)).await.map(drop)
-    }
+    let mut statement = connection.dialect.insert_rows(table, &names, "");
+    statement.parameters = parameters;
+    Ok(connection.run(statement).await.map(drop)?)
 }
 
 #[cfg(test)]
@@ -284,7 +276,7 @@ mod tests {
         let marks = async |database: &Database| {
             database.connect().await.unwrap().texts(query("SELECT mark FROM seals")).await.unwrap()
         };
-        old.migrate(first).await.unwrap();
+        old.migrate_to(first, &|_, _| {}).await.unwrap();
         let rows = "INSERT INTO seal VALUES (1, 'kept'); CREATE TABLE foreign_tool (id INT); INSERT INTO foreign_tool VALUES (1)";
         old.connect().await.unwrap().script(rows).await.unwrap();
         let mut backup = Vec::new();
@@ -298,17 +290,17 @@ mod tests {
         let cut_short = restored.restore_under(LATER, &backup[..backup.len() - 9]).await;
         assert!(matches!(cut_short, Err(BackupError::Damaged)), "{cut_short:?}");
         assert!(restored.restore_under(LATER, &backup[..]).await.unwrap());
-        old.migrate(LATER).await.unwrap();
+        old.migrate_to(LATER, &|_, _| {}).await.unwrap();
         assert_eq!([marks(&restored).await, marks(&old).await], [["kept"], ["kept"]]);
 
         let other = new("other").await;
         old.back_up_under(LATER, &mut newer).await.unwrap();
         let refusals = [
             other.restore_under(first, &newer[..]).await.unwrap_err().to_string(),
-            old.migrate(first).await.unwrap_err().to_string(),
+            old.migrate_to(first, &|_, _| {}).await.unwrap_err().to_string(),
         ];
         assert!(refusals.iter().all(|said| said.contains("of format 2") && said.contains("up to format 1")));
-        other.migrate(LATER).await.unwrap();
+        other.migrate_to(LATER, &|_, _| {}).await.unwrap();
         assert!(other.restore_under(LATER, &backup[..]).await.unwrap());
         assert_eq!(marks(&other).await, ["kept"]);
     }
@@ -338,7 +330,7 @@ mod tests {
     async fn a_backup_knows_every_table_that_the_migrations_make() {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::Sqlite(folder.path().join("db"));
-        database.migrate(SCHEMA).await.unwrap();
+        database.migrate_to(SCHEMA, &|_, _| {}).await.unwrap();
         let tables = database.connect().await.unwrap().tables().await.unwrap();
         assert!(tables.len() > 20 && tables.iter().all(|name| SCHEMA.has_table(name)), "{tables:?}");
     }

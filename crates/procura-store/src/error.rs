@@ -12,6 +12,12 @@ pub enum StoreError {
     /// The grant or the agent registry changed after the decision read it. Read it again, and decide anew.
     #[error("decision_stale: the grant or the agent registry has changed")]
     Stale,
+    /// Another transaction changed what an optimistic one had read. Nothing was written, so run it again.
+    #[error("transaction_conflict: another transaction changed what this one had read")]
+    Conflict,
+    /// The transaction spends a value that has been used before. Nothing was written.
+    #[error("value_replayed: a value that works once was used before ({0:?})")]
+    Replayed(OneTimeValue),
     /// The queue of the group commit is full.
     #[error("store_overloaded: too many writes are waiting")]
     Overloaded,
@@ -27,12 +33,42 @@ pub enum StoreError {
     /// The database refused a statement, as it does when its disk is full. The text is the database's.
     #[error("query_failed: {0}")]
     QueryFailed(String),
-    /// The group commit failed before this transaction had asked to commit, so nothing of it was written.
-    #[error("transaction_aborted: the transaction failed, and nothing was written")]
-    TransactionAborted,
+    /// The database takes no writes, as a standby does not.
+    #[error(
+        "store_read_only: the database is read-only, as a standby is. Point the URL at the primary, or promote this \
+         server"
+    )]
+    ReadOnly,
+    /// A reader has kept SQLite's write-ahead log from being emptied until it reached its limit.
+    #[error(
+        "store_log_full: SQLite's write-ahead log has reached 2 GiB, because some program keeps a read open. End that \
+         program"
+    )]
+    LogFull,
+    /// The store lacks a commit that it had acknowledged, so every node has stopped.
+    #[error(
+        "store_went_back: the database has lost commits that it had acknowledged, so nothing that it allows can be \
+         trusted. Stop every node, and run `procura restore --in-place`"
+    )]
+    WentBackInTime,
+    /// The database is another server or a copy, and the nodes have not yet shown that it lacks nothing.
+    #[error(
+        "failover_unconfirmed: the database has failed over or been copied, and not every node has confirmed that it \
+         lacks nothing. If you know that it does not, run `procura confirm-failover`. If not, run `procura restore \
+         --in-place`"
+    )]
+    FailoverUnconfirmed,
+    /// A restore has begun, and has not yet made the store safe.
+    #[error(
+        "restore_unfinished: a restore of this store was interrupted. Run `procura restore` again to finish it"
+    )]
+    RestoreUnfinished,
+    /// The store was restored after this process had opened it, so what the process remembers no longer holds.
+    #[error("store_replaced: the store was restored or replaced after this node started. Restart the node")]
+    Replaced,
     /// A write was handed to the group commit and never acknowledged. It may have been committed.
     #[error("commit_unconfirmed: {0}, and the write may or may not have been committed")]
-    CommitUnconfirmed(&'static str),
+    CommitUnconfirmed(String),
     /// SQLite's file, or the lock file beside it, cannot be created, opened or locked.
     #[error("store_file_unusable: {}: {cause}", path.display())]
     FileUnusable {
@@ -83,6 +119,19 @@ pub enum StoreError {
     /// Something happened that the store's own code should have made impossible, or a thread could not be started.
     #[error("store_internal_error: {0}")]
     Internal(String),
+}
+
+/// The kinds of value that work only once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OneTimeValue {
+    /// The `jti` of a client's assertion.
+    ClientAssertion,
+    /// The `jti` of a DPoP proof.
+    DpopProof,
+    /// The `jti` of a PAP session's header.
+    SessionProof,
+    /// The nonce of a Web Bot Auth signature.
+    RequestSignature,
 }
 
 impl StoreError {

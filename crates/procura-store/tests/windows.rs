@@ -30,9 +30,8 @@ fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
             let mut tx = store.begin(&customer).await?;
             for access in &world.agents {
                 // A grant's chain begins before the grant is stored.
-                tx.record(&RecordEntry::new(Actors::of(&RULES, &access.grant, START), Event::Viewed, START))
-                    .await?;
-                tx.put_grant(&access.grant).await?;
+                tx.record(&RecordEntry::new(Actors::of(&RULES, &access.grant, START), Event::Viewed, START))?;
+                tx.put_grant(&access.grant)?;
             }
             world.sign_mandate([4, week, month, budget], 99, true);
 
@@ -44,7 +43,7 @@ fn the_windows_hold_what_was_or_may_have_been_paid_in_them() {
                     world.perform(place);
                 }
                 for step in std::mem::take(&mut world.steps) {
-                    tx.apply(step).await?;
+                    tx.apply(step)?;
                 }
                 world.now += wait;
 

@@ -55,6 +55,12 @@ pub(crate) enum AgentsCommand {
         #[arg(long)]
         reason: String,
     },
+    /// Let agents sign in again after a restore, once you have entered again the blocks that it forgot
+    Reopen {
+        /// Stop assuming that the spending limits were used in the time that the restore forgot
+        #[arg(long)]
+        fresh_limits: bool,
+    },
     /// End a block
     Unblock {
         #[arg(value_parser = id::<AgentName>)]
@@ -102,6 +108,7 @@ impl AgentsCommand {
             }
             Self::Unverify { domain } => RegistryRequest::Unverify { domain },
             Self::Block { agent, reason } => RegistryRequest::Block { agent, reason },
+            Self::Reopen { fresh_limits } => RegistryRequest::Reopen { fresh_limits },
             Self::Unblock { agent } => RegistryRequest::Unblock { agent },
             Self::SetTerms { agent, tier, scopes, payment, day, month, calls_a_minute } => {
                 RegistryRequest::SetTerms { tier, agent, scopes, payment, day, month, calls_a_minute }

@@ -1,18 +1,20 @@
-//! `procura backup` and `procura restore`: copying the store to a file, and filling an empty store from one.
+//! The commands that work on the whole store: `backup`, `restore`, `confirm-failover` and `migrate`.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use procura_service::backup::{BackupLoader, BackupWriter, LoadOutcome};
+use procura_service::backup::{BackupLoader, BackupWriter, FORMAT, LoadOutcome, migrate};
 use procura_service::clock::Clock;
 use procura_service::keys::Keys;
+use procura_service::restore::RestoreSummary;
 use tempfile::NamedTempFile;
 
 use crate::cli_user::cli_user;
 use crate::config_file::ConfigFile;
 use crate::output::single_line;
+use crate::progress::record_counter;
 
 #[derive(clap::Args)]
 pub(crate) struct Backup {
@@ -48,26 +50,24 @@ impl Backup {
 #[derive(clap::Args)]
 pub(crate) struct Restore {
     /// From `procura backup`, of SQLite or of PostgreSQL
-    file: PathBuf,
+    #[arg(required_unless_present = "in_place")]
+    file: Option<PathBuf>,
+    /// Read no file: make safe the store as it is, after a failover or a snapshot has lost its latest commits
+    #[arg(long, conflicts_with = "file")]
+    in_place: bool,
     #[command(flatten)]
     config: ConfigFile,
 }
 
 impl Restore {
     pub(crate) async fn run(self, out: &mut impl Write) -> Result<()> {
-        let config = self.config.load()?;
-        let name = self.file.display();
-        Keys::open(&config, Clock::system().now())?;
-        let file = File::open(&self.file).with_context(|| format!("cannot read {name}"))?;
-        let restored = BackupLoader::new(&config)?.load(BufReader::new(file)).await;
-        if restored.with_context(|| format!("cannot restore {name}"))? == LoadOutcome::AlreadyLoaded {
-            writeln!(
-                out,
-                "Finishing an earlier restore that was interrupted. {name} is not read again: to restore another backup, name a new store."
-            )?;
+        if let Some(file) = &self.file {
+            load(&self.config, file, out).await?;
         }
-
-        let services = self.config.services().await?;
+        let services = self.config.services_for_repair().await?;
+        if self.in_place {
+            services.restorer.begin_in_place().await?;
+        }
         for operation in services.restorer.unfinished_operations().await? {
             let id = operation.id();
             let customer = operation.customer();
@@ -77,16 +77,53 @@ impl Restore {
             );
             writeln!(out, "{}", single_line(&line))?;
         }
-        let ended = services.restorer.finish_restore(&cli_user()).await?;
+        let RestoreSummary { grants, customers_with_keys, blocks } =
+            services.restorer.finish_restore(&cli_user()).await?;
         writeln!(
             out,
-            "Restored the store, and ended {ended} grants. Customers must connect their agents again."
+            "Restored the store, and ended {grants} grants. Removed the keys of {customers_with_keys} customers, and \
+             blocked again {blocks} agents that the nodes remembered. Customers must connect their agents and add their \
+             passkeys again.\n\
+             The gateway is read-only, and no agent can sign in. Restart every node, and then:\n  \
+             1. Block again any agent that was blocked since, and verify again those that you still trust.\n  \
+             2. Run `procura agents reopen`. Payments stay refused for a day, since the limits may have been used, unless \
+             you add --fresh-limits.\n  \
+             3. Enter again the disputes and holds that were lost, and run `procura read-only off`."
         )?;
-        writeln!(
-            out,
-            "The gateway is read-only. Redo the blocks since the backup before you start a node, and the disputes, holds and passkey resets before you lift that."
-        )?;
-        services.auditor.audit(|_, _| {}).await.context("The restored store is NOT sound")?;
+        services.auditor.audit(record_counter()?).await.context("The restored store is NOT sound")?;
         Ok(writeln!(out, "The store is sound.")?)
     }
+}
+
+async fn load(config: &ConfigFile, backup: &Path, out: &mut impl Write) -> Result<()> {
+    let config = config.load()?;
+    let name = backup.display();
+    Keys::open(&config, Clock::system().now())?;
+    let file = File::open(backup).with_context(|| format!("cannot read {name}"))?;
+    let restored = BackupLoader::new(&config)?.load(BufReader::new(file)).await;
+    if restored.with_context(|| format!("cannot restore {name}"))? == LoadOutcome::AlreadyLoaded {
+        writeln!(
+            out,
+            "Finishing an earlier restore that was interrupted. {name} is not read again: to restore another backup, name a new store."
+        )?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn confirm_failover(config: &ConfigFile, out: &mut impl Write) -> Result<()> {
+    let was_waiting = config.services_for_repair().await?.restorer.confirm_failover(&cli_user()).await?;
+    let said = if was_waiting {
+        "The nodes will serve from this database again, unless one finds that it has lost a commit."
+    } else {
+        "There is no failover to confirm."
+    };
+    Ok(writeln!(out, "{said}")?)
+}
+
+pub(crate) async fn migrate_store(config: &ConfigFile, out: &mut impl Write) -> Result<()> {
+    let migrated = migrate(&config.load()?, &record_counter()?).await;
+    Ok(match migrated? {
+        FORMAT => writeln!(out, "The store is of format {FORMAT} already."),
+        before => writeln!(out, "Migrated the store from format {before} to format {FORMAT}."),
+    }?)
 }

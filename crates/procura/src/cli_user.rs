@@ -20,5 +20,7 @@ pub(crate) fn cli_user() -> Initiator {
 /// configuration already has the store and the keys.
 pub(crate) async fn perform(services: &Services, action: StaffRequest, out: &mut impl Write) -> Result<()> {
     let allowed = Staff { who: cli_user(), role: Role::Administrator }.allow(action)?;
-    Ok(writeln!(out, "{}", single_line(&services.staff_actions.act(allowed).await?.message))?)
+    let outcome = services.staff_actions.act(allowed).await?;
+    services.staff_actions.wait_for_witness().await?;
+    Ok(writeln!(out, "{}", single_line(&outcome.message))?)
 }

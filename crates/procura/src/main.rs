@@ -16,6 +16,7 @@ mod log;
 mod logging;
 mod output;
 mod parse;
+mod progress;
 mod reg_e;
 mod sandbox;
 mod serve;
@@ -92,8 +93,12 @@ enum Command {
     Keys(WithConfig<keys::KeysCommand>),
     /// Copy the store while the gateway runs
     Backup(backup::Backup),
-    /// Fill an empty store from such a copy
+    /// Fill an empty store from such a copy, or make safe a store that has lost its latest commits
     Restore(backup::Restore),
+    /// Let the nodes serve from a database that has failed over or been copied, if you know that it lost nothing
+    ConfirmFailover(ConfigFile),
+    /// Bring the store up to this version's format, showing how far that has got
+    Migrate(ConfigFile),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -140,6 +145,8 @@ async fn run(command: Command) -> Result<()> {
         Command::Check(check) => check.run().await,
         Command::Backup(backup) => backup.run(out).await,
         Command::Restore(restore) => restore.run(out).await,
+        Command::ConfirmFailover(config) => backup::confirm_failover(&config, out).await,
+        Command::Migrate(config) => backup::migrate_store(&config, out).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "procura", &mut script);

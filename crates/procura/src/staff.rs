@@ -77,6 +77,9 @@ impl StaffCommand {
                     format!("Read-only: {}", if overview.read_only { "ON" } else { "off" }),
                     format!("Unknown outcomes: {}", overview.unknown.len() + overview.unreadable.len()),
                 ];
+                if overview.closed {
+                    lines.insert(0, "No agent can sign in until you run `procura agents reopen`.".to_owned());
+                }
                 lines.extend(overview.unknown.iter().map(operation_line));
                 lines.extend(
                     overview.unreadable.iter().map(|id| {

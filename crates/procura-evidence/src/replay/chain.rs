@@ -1,23 +1,29 @@
-//! One chain: that it is whole, that the log has it, and that nothing is left out of it that may not be.
+//! One chain: that its records follow one another, that the log has it, and that nothing is left out of it that may not be.
 
 use std::fmt::Display;
 
 use jiff::{SignedDuration, Timestamp};
-use procura_formats::log::{Checkpoint, Inclusion};
-use procura_rules::record::{Chain, ChainHead, Event, Record, RecordClass, RecordEntry, RecordKind};
+use procura_formats::log::Checkpoint;
+use procura_rules::record::{Chain, Event, Record, RecordClass, RecordEntry, RecordKind};
 use procura_rules::retention::Erasure;
 
 use super::PackageReader;
+use super::links::{ChainLinks, fault, position_in_log};
 use crate::PackageFault;
 use crate::manifest::{self, Manifest};
 
 /// The least retention, less a day for nodes' clocks.
 const YOUNGEST_ERASED: SignedDuration = SignedDuration::from_hours(29 * 24);
 
-/// A chain that is whole, is in the log, and withholds only what it may.
+/// A chain that is in the log, and that skips or withholds only what it may.
 pub(crate) struct VerifiedChain {
     pub(crate) chain: Chain,
-    pub(crate) length: i64,
+    /// How many of its records the package lists, with or without their bodies.
+    pub(crate) listed: i64,
+    /// How many routine records the package skips.
+    pub(crate) skipped: i64,
+    /// Whether it skips any among records of stored format 1, which did not commit to the core records before them.
+    pub(crate) skips_in_format_1: bool,
     pub(crate) made_at: Timestamp,
     pub(crate) disclosed: Vec<DisclosedRecord>,
     /// How many records have no body: reads that were kept back, and whatever was erased.
@@ -27,6 +33,8 @@ pub(crate) struct VerifiedChain {
     pub(crate) has_erased_authority: bool,
     /// The numbers of the agent's own reads among those, in order.
     withheld_reads: Vec<i64>,
+    /// The number of each record that follows skipped ones, in order.
+    after_skips: Vec<i64>,
 }
 
 /// A record with its body.
@@ -37,10 +45,6 @@ pub(crate) struct DisclosedRecord {
     pub(crate) leaf: Option<u64>,
 }
 
-fn fault(chain: &Chain, number: i64, problem: impl Display) -> PackageFault {
-    PackageFault::new(&manifest::records_name(chain), format!("record {number}: {problem}"))
-}
-
 impl VerifiedChain {
     pub(crate) fn read(
         chain: Chain,
@@ -48,15 +52,15 @@ impl VerifiedChain {
         checkpoint: &Checkpoint,
         reader: &mut PackageReader<'_>,
     ) -> Result<Self, PackageFault> {
-        let id = chain.to_string();
-        let mut head = ChainHead::EMPTY;
+        let mut links = ChainLinks::new(&chain);
         let mut disclosed = Vec::<DisclosedRecord>::new();
         let mut absent = Vec::new();
         for line in reader.text(&manifest::records_name(&chain))?.lines() {
-            let number = head.length + 1;
+            let record: Record = serde_json::from_str(line)
+                .map_err(|error| fault(&chain, links.head.length.saturating_add(1), error))?;
+            links.follow(&record, checkpoint, reader)?;
+            let number = record.number;
             let fault = |problem: &dyn Display| fault(&chain, number, problem);
-            let record: Record = serde_json::from_str(line).map_err(|error| fault(&error))?;
-            head = head.follow(&id, &record).ok_or_else(|| fault(&"it was changed, removed or moved"))?;
             let kind = RecordKind::parse(&record.kind).ok_or_else(|| fault(&"its kind is unknown"))?;
             let Some(entry) = record.entry().map_err(|error| fault(&error))? else {
                 absent.push((number, kind));
@@ -70,25 +74,38 @@ impl VerifiedChain {
             }
             let mut leaf = None;
             if manifest::needs_inclusion(kind) || is_export(&entry, manifest) {
-                let name = manifest::inclusion_name(&chain, number);
-                let proven = Inclusion::verify(reader.text(&name)?, &record.hash, checkpoint);
-                leaf = Some(proven.map_err(|error| PackageFault::new(&name, error))?);
+                leaf = Some(position_in_log(&chain, number, &record.hash, checkpoint, reader)?);
             }
             disclosed.push(DisclosedRecord { number, entry, leaf });
+        }
+        let ChainLinks { head, skipped, skips_in_format_1, has_unvouched_skip, after_skips, .. } = links;
+        if has_unvouched_skip {
+            return Err(fault(
+                &chain,
+                head.length,
+                "records are skipped, and nothing shows that they are routine",
+            ));
         }
         // Whatever happened before the export is before its record, so a chain that ends there hides nothing.
         let last =
             disclosed.last().filter(|last| last.number == head.length && is_export(&last.entry, manifest));
         let made_at = last
             .ok_or_else(|| {
-                fault(&chain, head.length + 1, "the chain is cut short: it does not end with this export")
+                fault(
+                    &chain,
+                    head.length.saturating_add(1),
+                    "the chain is cut short: it does not end with this export",
+                )
             })?
             .entry
             .at;
         let erased = check_absent(&chain, &disclosed, &absent)?;
         Ok(Self {
             chain,
-            length: head.length,
+            listed: head.length - skipped,
+            skipped,
+            after_skips,
+            skips_in_format_1,
             made_at,
             disclosed,
             withheld: absent.len() - erased.len(),
@@ -111,6 +128,11 @@ impl VerifiedChain {
         count_before(later).saturating_sub(count_before(earlier))
     }
 
+    /// Whether the package skips the record directly before this one.
+    pub(crate) fn skips_before(&self, record: &DisclosedRecord) -> bool {
+        self.after_skips.binary_search(&record.number).is_ok()
+    }
+
     pub(super) fn fault(&self, at: &DisclosedRecord, problem: impl Display) -> PackageFault {
         fault(&self.chain, at.number, problem)
     }
@@ -129,7 +151,7 @@ fn check_absent(
 ) -> Result<Vec<RecordClass>, PackageFault> {
     let first_kept = disclosed
         .iter()
-        .find(|disclosed| disclosed.entry.event.kind() != RecordKind::Erasure)
+        .find(|disclosed| disclosed.entry.event.kind().class() != RecordClass::Erasure)
         .map_or(0, |disclosed| disclosed.number);
     let mut runs = Vec::new();
     let mut fresh_start = 0;

@@ -5,6 +5,7 @@ mod chain;
 mod customer_keys;
 mod history;
 mod identity;
+mod links;
 mod operation;
 mod reader;
 mod sign_in;

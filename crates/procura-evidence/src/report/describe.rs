@@ -72,6 +72,7 @@ pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>) -> Opt
         Event::DisputeClosed { dispute, .. } => format!("{dispute} was closed by {who}."),
         Event::Export(_) => format!("A package of evidence was made for {who}."),
         Event::Erasure(_) => format!("Records whose time had passed were erased by {who}."),
+        Event::Pruned { .. } => format!("Routine records whose time had passed were deleted by {who}."),
         Event::Hold(hold) => format!("The records of {} were put on hold ({}) by {who}.", hold.customer, hold.reason),
         Event::HoldReleased { customer } => format!("The hold on the records of {customer} was released by {who}."),
         Event::Tally { calls, .. } => format!("{calls} further requests came too fast, and were refused."),

@@ -49,6 +49,15 @@ fn reads_before_requests(package: &ExaminedPackage<'_>, chain: &VerifiedChain) -
         .sum()
 }
 
+/// For how many of the package's operations it skips the call that asked, which comes directly before the first terms.
+fn skipped_requests(package: &ExaminedPackage<'_>, chain: &VerifiedChain) -> usize {
+    let mut unseen: BTreeSet<_> = package.judgements.iter().map(|judgement| &judgement.operation).collect();
+    let first_terms = chain.disclosed.iter().filter(
+        |shown| matches!(&shown.entry.event, Event::Revision { operation, .. } if unseen.remove(operation)),
+    );
+    first_terms.filter(|shown| chain.skips_before(shown)).count()
+}
+
 pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
     let requests = |holds: &dyn Fn(&OperationHistory) -> bool| {
         count(super::subjects(package).filter(|recorded| holds(recorded)).count(), "request", "requests")
@@ -69,13 +78,16 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
         recorded.layers.is_some()
             || matches!(recorded.authority, RecordedApproval::Mandate { agent_signed: true, .. })
     };
-    let records: i64 = package.chains.iter().map(|chain| chain.length).sum();
+    let sum = |of: fn(&VerifiedChain) -> i64| package.chains.iter().map(of).fold(0, i64::saturating_add);
+    let records = sum(|chain| chain.listed);
+    let skipped = count(sum(|chain| chain.skipped), "routine record", "routine records");
     let log = &package.checkpoint;
     let has_erased_authority = package.chains.iter().any(|chain| chain.has_erased_authority);
 
     let proven = [
         Some(format!(
-            "These {records} records follow one another with no gap, up to the making of this package, and each that is shown is as the log has it."
+            "These {records} records follow one another {}, up to the making of this package, and each that is shown is as the log has it.",
+            if skipped.is_some() { "with no record of authority or money between them left out" } else { "with no gap" }
         )),
         Some(format!(
             "They are in the bank's log, {}, at a checkpoint of {} records that the bank signed.",
@@ -114,6 +126,7 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
         requests(&|recorded| recorded.is_settled_by_staff).map(|requests| format!("What the bank's staff found to be the outcome of {requests}.")),
         package.disputes.iter().next().map(|_| "When the customer gave notice, and the other facts of the dispute, which the bank's staff entered.".to_owned()),
         Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
+        package.chains.iter().any(|chain| chain.skips_in_format_1).then(|| "That the records which are skipped from before the bank upgraded to format 2 were all routine. The bank committed to that only with its first record of authority or money after the upgrade.".to_owned()),
         Some("Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()),
     ];
     let total = |of: fn(&VerifiedChain) -> usize| package.chains.iter().map(of).sum::<usize>();
@@ -139,8 +152,13 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
         (export.withholds_identity && has_event(|event| matches!(event, Event::Proof { .. }))).then(|| {
             "The customer's identity credentials, which are left out of this copy. The bank can make one with them, as can the customer after signing in with their second factor.".to_owned()
         }),
+        skipped.as_ref().map(|records| {
+            format!("{records}, such as reads, polls and refused calls, which are skipped so that their number cannot swell this package, or were deleted when their time had passed.")
+        }),
+        count(package.chains.iter().map(|chain| skipped_requests(package, chain)).sum::<usize>(), "request", "requests")
+            .map(|requests| format!("Among those, the agent's own call for {requests}. Only the terms that the bank signed show what it asked for.")),
         count(total(|chain| chain.withheld), "record", "records").map(|records| {
-            format!("The content of {records} of reads, look-ups, views by staff or earlier exports, left out for privacy. Nothing here shows whether they bear on this. The bank can export the whole grant, with every read of the agent's.")
+            format!("The content of {records} of reads, look-ups, views by staff or earlier exports, left out for privacy. Nothing here shows whether they bear on this. The bank can export the whole grant, with the agent's latest reads.")
         }),
         count(package.chains.iter().map(|chain| reads_before_requests(package, chain)).sum::<usize>(), "read", "reads")
             .map(|reads| format!("Among those, {reads} that the agent made directly before a request here, which may show what led to it.")),

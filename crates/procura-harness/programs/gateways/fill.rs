@@ -63,9 +63,9 @@ fn for_another_customer(
 
 async fn put(store: &Store, access: &AccessTokenWithGrant) -> procura_store::Result<()> {
     let mut tx = store.begin(&access.grant.customer).await?;
-    tx.put_grant(&access.grant).await?;
+    tx.put_grant(&access.grant)?;
     let allowance = Allowance::consented(&access.grant, access.grant.connected_at);
-    tx.add_sign_in(&SignIn { family: access.family.clone(), allowance }).await?;
-    tx.put_token(&Digest::of(random::bytes::<32>()), &access.family.id, &access.token).await?;
+    tx.add_sign_in(&SignIn { family: access.family.clone(), allowance })?;
+    tx.put_token(&Digest::of(random::bytes::<32>()), &access.family.id, &access.token)?;
     tx.commit().await
 }

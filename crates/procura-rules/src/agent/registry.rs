@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, Domain, GrantableScopes, Operator, Tier, VerifiedBy};
+use crate::limits::{ForgottenPeriod, MONTH};
 use crate::money::Money;
 
 /// Every node keeps the whole registry in memory, so its size is bounded.
@@ -22,6 +23,15 @@ pub struct AgentRegistry {
     pub version: i64,
     /// Whether every write by an agent is refused.
     pub read_only: bool,
+    /// Whether no agent may sign in. A restore sets it, since it forgets the latest blocks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_closed: bool,
+    /// When the store was last restored. No login from before then counts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restored_at: Option<Timestamp>,
+    /// The period whose payments a restore has forgotten, unless staff have let the limits start afresh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forgotten: Option<ForgottenPeriod>,
     /// The terms that staff have set for a whole tier.
     pub tiers: BTreeMap<Tier, AgentTerms>,
     /// What staff have set for single agents, by domain or client id.
@@ -107,9 +117,47 @@ pub enum RegistryChange {
         /// The new terms.
         terms: AgentTerms,
     },
+    /// The store was restored, and has forgotten this period. Whatever staff may have withdrawn in it is withdrawn.
+    Restored(ForgottenPeriod),
+    /// Lets agents sign in again after a restore.
+    Reopened {
+        /// Whether the forgotten period stops counting against the spending limits.
+        fresh_limits: bool,
+    },
 }
 
 impl AgentRegistry {
+    /// Closes the gateway, and withdraws every verification and every offer of all scopes.
+    fn restore(&mut self, period: ForgottenPeriod) {
+        self.read_only = true;
+        self.is_closed = true;
+        self.restored_at = Some(period.until);
+        // An earlier restore's period counts for as long as it lies in a limit's window.
+        let earlier = self.forgotten.filter(|earlier| period.until < earlier.until + MONTH);
+        self.forgotten =
+            Some(earlier.map_or(period, |earlier| ForgottenPeriod { from: earlier.from, ..period }));
+        for entry in self.agents.values_mut() {
+            if entry.operator.take().is_some() {
+                entry.unverified_at = Some(period.until);
+            }
+        }
+        for terms in self.agents.values_mut().map(|entry| &mut entry.terms).chain(self.tiers.values_mut()) {
+            terms.scopes.take_if(|scopes| *scopes == GrantableScopes::Everything);
+        }
+    }
+
+    /// The changes that would block each agent which `later` blocks and this registry does not.
+    pub fn blocks_missing_from(&self, later: &Self) -> Vec<RegistryChange> {
+        let is_blocked =
+            |agent: &AgentName| self.agents.get(agent).is_some_and(|entry| entry.blocked.is_some());
+        let missing = later.agents.iter().filter(|(agent, _)| !is_blocked(agent));
+        missing
+            .filter_map(|(agent, entry)| {
+                Some(RegistryChange::Block { agent: agent.clone(), reason: entry.blocked.clone()? })
+            })
+            .collect()
+    }
+
     fn domain_entry(&self, domain: &Domain) -> Option<&RegistryEntry> {
         self.agents.get(&AgentName::Domain(domain.clone()))
     }
@@ -158,6 +206,13 @@ impl AgentRegistry {
             RegistryChange::Terms { whom: TermsTarget::Agent(agent), terms } => {
                 self.agents.entry(agent).or_default().terms = terms
             }
+            RegistryChange::Restored(period) => self.restore(period),
+            RegistryChange::Reopened { fresh_limits } => {
+                let was_closed = std::mem::take(&mut self.is_closed);
+                if self.forgotten.take_if(|_| fresh_limits).is_none() && !was_closed {
+                    return Err("Agents may sign in already.");
+                }
+            }
         }
         self.agents.retain(|_, entry| *entry != RegistryEntry::default());
         // The size limit does not apply to blocks, because staff must always be able to block an agent.
@@ -198,6 +253,13 @@ impl fmt::Display for RegistryChange {
                 write!(f, "The {tier} tier was given {terms}")
             }
             Self::Terms { whom: TermsTarget::Agent(agent), terms } => write!(f, "{agent} was given {terms}"),
+            Self::Restored(_) => f.write_str(
+                "After a restore, sign-ins and writes were paused and every verification was withdrawn",
+            ),
+            Self::Reopened { fresh_limits: false } => f.write_str("Agents were let in again"),
+            Self::Reopened { fresh_limits: true } => {
+                f.write_str("Agents were let in again, with spending limits that start afresh")
+            }
         }
     }
 }

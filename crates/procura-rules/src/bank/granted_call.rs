@@ -15,7 +15,7 @@ use crate::terms::Terms;
 use crate::{Code, Name, OperationId, Refusal, Rules};
 
 /// An action with arguments that fit it, under a grant that allows it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct GrantedCall<'r> {
     pub(crate) rules: &'r Rules,
     pub(crate) name: &'r Name,
@@ -25,7 +25,7 @@ pub(crate) struct GrantedCall<'r> {
 }
 
 /// Proof that the customer is active, and owns all that a call's arguments name.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct VerifiedOwnership {
     pub(crate) customer: Arc<CustomerProfile>,
 }

@@ -64,7 +64,7 @@ pub enum AttemptPlan<'r> {
 }
 
 /// The look-ups before an attempt: the customer's status, ownership, the quote and the fraud system.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PreflightLookups<'r> {
     granted: GrantedCall<'r>,
     operation: Operation,
@@ -75,14 +75,14 @@ pub struct PreflightLookups<'r> {
 }
 
 /// What the look-ups before an attempt found.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct PreflightFindings {
     customer: Arc<CustomerProfile>,
     quoted: BankQuote,
 }
 
 /// What the look-ups before an attempt found. Only this can start an attempt, so they cannot be skipped.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct PreflightResults<'r> {
     recheck: PreflightLookups<'r>,
     found: Result<PreflightFindings, Refusal>,

@@ -20,7 +20,7 @@ impl Operation {
     /// backup was made, even if it has expired by now.
     pub fn forget(self, rules: &Rules, now: Timestamp) -> Option<OperationStep> {
         let description =
-            "The bank's records were restored from a backup, and it may have been performed since."
+            "The bank's records were restored from an earlier copy, and it may have been performed since."
                 .to_owned();
         let state = OperationState::Cancelled(FailureReason { code: Code::OperationForgotten, description });
         self.state.is_waiting().then(|| self.conclude(rules, state, now))

@@ -111,6 +111,13 @@ impl LoginHistory {
         self.keep_until = self.keep_until.max(now + KEEP_AFTER_REVOCATION);
     }
 
+    /// Revokes every login made up to `at`, unless those are revoked already.
+    pub fn revoke_up_to(&mut self, at: Timestamp) {
+        if !self.is_revoked_since(at) {
+            self.revoke(at);
+        }
+    }
+
     /// Gives the customer id to the person who was last refused it, if that was within 24 hours. Returns
     /// whether it did so.
     pub fn accept_claimant(&mut self, now: Timestamp) -> bool {

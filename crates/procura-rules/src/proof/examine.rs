@@ -56,7 +56,7 @@ impl PresentationContext {
 }
 
 /// An identity proof that has passed every check, with the presentation that it rests on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct AcceptedProof {
     pub(crate) proof: Proof,
     pub(crate) grant: GrantId,

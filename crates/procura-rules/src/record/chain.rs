@@ -1,12 +1,20 @@
 //! How records are chained.
+//!
+//! Each record's hash covers the record before it. A *core* record, which tells of authority or money, also covers a
+//! digest of all the core records before it. So a package can skip any number of *routine* records, such as reads and
+//! refusals, and still show that it skips no core record.
 
 use std::fmt;
 
 use procura_formats::{Digest, random};
 use serde::{Deserialize, Serialize};
 
-use super::RecordEntry;
+use super::{RecordEntry, RecordKind};
 use crate::{CustomerId, GrantId};
+
+/// A grant with this many core records takes no new operation, so that a package of all of them can always be made. A
+/// payment has five to seven.
+pub const MAX_CORE_RECORDS: i64 = 50_000;
 
 /// A numbered sequence of records.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -59,32 +67,75 @@ impl TryFrom<String> for Chain {
 /// The end of a chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ChainHead {
-    /// How many records the chain has.
+    /// The number of the last record.
     pub length: i64,
     /// The hash of the last record, which covers every record before it.
     pub hash: Digest,
+    /// The chain's core records.
+    pub core: CoreRecords,
+}
+
+/// A running summary of a chain's core records.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CoreRecords {
+    /// How many there are.
+    pub count: i64,
+    /// A hash over all their hashes, in order.
+    pub digest: Digest,
+}
+
+impl CoreRecords {
+    /// The summary after one more core record, which has this hash.
+    pub fn with(self, hash: &Digest) -> Self {
+        let digest = Digest::of_parts(&[b"procura core 1", self.digest.as_bytes(), hash.as_bytes()]);
+        Self { count: self.count.saturating_add(1), digest }
+    }
 }
 
 impl ChainHead {
     /// The head of a chain with no record.
-    pub const EMPTY: Self = Self { length: 0, hash: Digest::ZERO };
+    pub const EMPTY: Self =
+        Self { length: 0, hash: Digest::ZERO, core: CoreRecords { count: 0, digest: Digest::ZERO } };
 
-    /// The head after one more record. The body enters by a salted hash alone, so that it can be
+    /// Adds a record, and returns it without its body. The body enters by a salted hash alone, so that it can be
     /// erased, with its salt, and leave the chain whole.
-    pub fn extend(self, chain: &str, kind: &str, body_hash: &Digest) -> Self {
-        let length = self.length.saturating_add(1);
-        let previous = self.hash.as_bytes();
-        let number = length.to_be_bytes();
-        let parts: [&[u8]; 6] =
-            [b"procura record 1", previous, chain.as_bytes(), &number, kind.as_bytes(), body_hash.as_bytes()];
-        Self { length, hash: Digest::of_parts(&parts) }
+    pub fn append(&mut self, chain: &str, kind: RecordKind, body_hash: Digest) -> Record {
+        let mut record = Record {
+            number: self.length.saturating_add(1),
+            kind: kind.as_str().to_owned(),
+            previous: None,
+            core_before: kind.is_core().then_some(self.core.digest),
+            body_hash,
+            hash: Digest::ZERO,
+            body: None,
+        };
+        record.hash = record.hash_after(chain, &self.hash);
+        *self = self.moved_to(&record);
+        record
     }
 
-    /// The head after a stored record, if that is the one that comes next.
+    /// The head after a stored record, if that can come next. It may skip routine records by naming the hash of the
+    /// last of them. If it skips a core record too, the next core record does not follow.
     pub fn follow(self, chain: &str, record: &Record) -> Option<Self> {
-        let next = self.extend(chain, &record.kind, &record.body_hash);
-        let is_next = next == Self { length: record.number, hash: record.hash };
-        (is_next && record.body.as_ref().is_none_or(|body| body.hash() == record.body_hash)).then_some(next)
+        let previous = match record.previous {
+            Some(skipped) if self.is_short_of(record) => skipped,
+            None if record.number.checked_sub(1) == Some(self.length) => self.hash,
+            _ => return None,
+        };
+        let has_every_core_record =
+            record.core_before.is_none_or(|digest| record.is_core() && digest == self.core.digest);
+        (has_every_core_record && record.follows(chain, &previous)).then(|| self.moved_to(record))
+    }
+
+    /// Whether other records lie between this head and `record`.
+    pub fn is_short_of(self, record: &Record) -> bool {
+        record.number > self.length.saturating_add(1)
+    }
+
+    /// The head after `record`, with nothing checked.
+    pub fn moved_to(self, record: &Record) -> Self {
+        let core = if record.is_core() { self.core.with(&record.hash) } else { self.core };
+        Self { length: record.number, hash: record.hash, core }
     }
 }
 
@@ -94,8 +145,14 @@ impl ChainHead {
 pub struct Record {
     /// The record's position in its chain, counting from 1.
     pub number: i64,
-    /// The name of its [`super::RecordKind`], which can still be seen once the body is gone.
+    /// The name of its [`RecordKind`], which can still be seen once the body is gone.
     pub kind: String,
+    /// The hash of the record before it, where that record has been pruned or is left out of a package.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Digest>,
+    /// In a core record: the digest of the core records before it. Records of stored format 1 have none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub core_before: Option<Digest>,
     /// The salted hash of its body.
     pub body_hash: Digest,
     /// The hash that ties it to its position, and to the record before it.
@@ -128,6 +185,31 @@ impl RecordBody {
 }
 
 impl Record {
+    /// Whether it is of a kind that no package may skip.
+    pub fn is_core(&self) -> bool {
+        RecordKind::parse(&self.kind).is_some_and(RecordKind::is_core)
+    }
+
+    /// Whether its hashes are right for a record of `chain` that comes after one with the hash `previous`.
+    pub fn follows(&self, chain: &str, previous: &Digest) -> bool {
+        self.hash == self.hash_after(chain, previous)
+            && self.body.as_ref().is_none_or(|body| body.hash() == self.body_hash)
+    }
+
+    fn hash_after(&self, chain: &str, previous: &Digest) -> Digest {
+        let number = self.number.to_be_bytes();
+        let mut parts: Vec<&[u8]> = vec![
+            b"procura record 1",
+            previous.as_bytes(),
+            chain.as_bytes(),
+            &number,
+            self.kind.as_bytes(),
+            self.body_hash.as_bytes(),
+        ];
+        parts.extend(self.core_before.as_ref().map(|digest| digest.as_bytes().as_slice()));
+        Digest::of_parts(&parts)
+    }
+
     /// Parses the body. `None` where the record has none.
     pub fn entry(&self) -> serde_json::Result<Option<RecordEntry>> {
         self.body.as_ref().map(|body| serde_json::from_str(&body.text)).transpose()

@@ -276,6 +276,11 @@ pub enum Event {
     Export(Export),
     /// The bodies of some of this chain's records were erased.
     Erasure(Erasure),
+    /// This chain's oldest routine records were deleted, because their retention had passed.
+    Pruned {
+        /// No routine record up to this number is left.
+        through: i64,
+    },
     /// Staff put a customer's records under a legal hold.
     Hold(LegalHold),
     /// Staff released a legal hold.

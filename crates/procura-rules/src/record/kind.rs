@@ -15,7 +15,7 @@ pub enum RecordClass {
     Identity,
     /// Something that gives an agent or a key authority, or takes that away.
     Authority,
-    /// The account of bodies that are gone, which is kept for good.
+    /// The account of records or bodies that are gone.
     Erasure,
 }
 
@@ -102,4 +102,20 @@ kinds! {
     Hold = "hold", Authority, Event::Hold(_),
     HoldReleased = "hold_released", Authority, Event::HoldReleased { .. },
     Erasure = "erasure", Erasure, Event::Erasure(_),
+    Pruned = "pruned", Erasure, Event::Pruned { .. },
+}
+
+impl RecordKind {
+    /// Whether such a record is a core record: every package of its chain lists it, and its hashes are kept for good.
+    /// The others are routine. An agent can cause any number of those, so packages skip them and pruning deletes them.
+    ///
+    /// This is part of the stored format, and must not change for a kind that exists.
+    pub fn is_core(self) -> bool {
+        match self.class() {
+            RecordClass::Operation | RecordClass::Identity | RecordClass::Authority => true,
+            RecordClass::Read | RecordClass::Call | RecordClass::Erasure => {
+                matches!(self, Self::Export | Self::Staff | Self::Erasure)
+            }
+        }
+    }
 }

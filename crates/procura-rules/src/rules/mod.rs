@@ -54,7 +54,14 @@ impl Rules {
         debit: Money,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        self.limits.check(grant.limits, self.agent_limits(&grant.agent, now), totals, debit)
+        let cap = self.agent_limits(&grant.agent, now);
+        self.limits.check(grant.limits, cap, totals, debit)?;
+        match self.registry.forgotten.zip(grant.limits) {
+            Some((period, granted)) => {
+                self.limits.check_despite(period, granted.within(cap), totals, debit, now)
+            }
+            None => Ok(()),
+        }
     }
 
     /// Checks that the bank offers `scope` to the agent and that the token `held` it. The agent's tier is

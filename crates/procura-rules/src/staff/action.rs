@@ -113,8 +113,10 @@ pub enum StaffAction {
         /// How many records were erased.
         records: u64,
     },
-    /// They restored the store from a backup, which disconnected every agent.
+    /// They restored the store, which disconnected every agent and removed every customer's keys.
     Restored,
+    /// They confirmed that a failover of the database had lost nothing.
+    ConfirmedFailover,
 }
 
 impl StaffAction {
@@ -122,7 +124,7 @@ impl StaffAction {
     /// record from being erased.
     pub fn customers(&self) -> &[CustomerId] {
         match self {
-            Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored => &[],
+            Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored | Self::ConfirmedFailover => &[],
             Self::DisconnectedAccount { customers, .. } => customers,
             Self::DisconnectedCustomer { customer, .. }
             | Self::ResetKeys { customer, .. }
@@ -183,8 +185,11 @@ impl fmt::Display for StaffAction {
             Self::CorrectedDispute { dispute, reason, .. } => write!(f, "{dispute} was corrected ({reason})"),
             Self::Viewed { customer } => write!(f, "Records of {customer} were looked at"),
             Self::Pruned { records } => write!(f, "{records} records whose time had passed were erased"),
+            Self::ConfirmedFailover => {
+                f.write_str("A failover of the database was confirmed to have lost nothing")
+            }
             Self::Restored => {
-                f.write_str("The store was restored from a backup, and every agent was disconnected")
+                f.write_str("The store was restored, every agent was disconnected, and every key was removed")
             }
         }
     }

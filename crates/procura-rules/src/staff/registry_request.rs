@@ -25,6 +25,12 @@ pub enum RegistryRequest {
         /// Whether writes are paused.
         on: bool,
     },
+    /// Lets agents sign in again after a restore.
+    Reopen {
+        /// Whether to stop assuming that the spending limits were used in the period that the restore forgot.
+        #[serde(default)]
+        fresh_limits: bool,
+    },
     /// Blocks an agent.
     Block {
         /// The domain or client id to block.
@@ -85,6 +91,7 @@ impl RegistryRequest {
     pub fn change(self, rules: &Rules, who: &Initiator, now: Timestamp) -> Result<RegistryChange, String> {
         Ok(match self {
             Self::ReadOnly { on } => RegistryChange::ReadOnly(on),
+            Self::Reopen { fresh_limits } => RegistryChange::Reopened { fresh_limits },
             Self::Block { agent, reason: typed } => RegistryChange::Block { agent, reason: reason(&typed)? },
             Self::Unblock { agent } => RegistryChange::Unblock { agent },
             Self::Unverify { domain } => RegistryChange::Unverify { domain, at: now },

@@ -81,8 +81,7 @@ impl RegistryCache {
             return Ok(());
         }
         let registry = registry.changed(&change)?;
-        tx.put_agent_registry(&registry, &who.record_of(Event::Register(change), Chain::Staff, None, now))
-            .await?;
+        tx.put_agent_registry(&registry, &who.record_of(Event::Register(change), Chain::Staff, None, now))?;
         tx.commit().await?;
         self.adopt(registry);
         Ok(())

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::log::{Checkpoint, MerkleTree, TILE_WIDTH, Tile, TileId, leaf_hash};
-use procura_rules::record::{Chain, ChainHead, Event};
+use procura_rules::record::{Chain, Event};
 use procura_rules::retention::Erasure;
-use procura_store::{RecordInContext, Store};
+use procura_store::{PrunedRun, RecordInContext, Store};
 
 use crate::error::StaffError;
 use crate::records::{PAGE_SIZE, Records, TransparencyLog};
@@ -25,6 +25,8 @@ pub struct AuditSummary {
     pub newer: u64,
     /// How many of all those have been erased.
     pub erased: u64,
+    /// How many routine records have been pruned. They are not among the others.
+    pub pruned: u64,
     /// How many chains there are.
     pub chains: u64,
 }
@@ -76,13 +78,14 @@ impl Auditor {
             for placed in &page {
                 audit.check_record(placed).await?;
             }
-            progress(audit.count.logged, size);
+            progress(audit.count.logged + audit.count.pruned, size);
             let Some(last) = page.last() else { break };
             after = last.position;
         }
         audit.count.chains = self.audit_chains().await?;
-        if audit.count.logged != size {
-            let lost = size.saturating_sub(audit.count.logged);
+        // A record that is pruned during the audit may be counted twice, and none is missed.
+        let lost = size.saturating_sub(audit.count.logged.saturating_add(audit.count.pruned));
+        if lost > 0 {
             return Err(StaffError::Damaged(format!(
                 "{lost} of the log's {size} records are gone, from the end of their chains"
             )));
@@ -131,12 +134,18 @@ impl RecordAudit<'_> {
         let RecordInContext { chain, record, .. } = placed;
         let number = record.number;
         let before = record.number.saturating_sub(1);
-        let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous };
-        let previous = ChainHead {
-            length: before,
-            hash: previous.ok_or_else(|| damaged_record(chain, before, "is missing"))?,
-        };
-        previous.follow(chain, record).ok_or_else(|| damaged_record(chain, number, "has been changed"))?;
+        let previous = if number == 1 { Some(Digest::ZERO) } else { placed.previous.or(record.previous) };
+        let previous = previous.ok_or_else(|| damaged_record(chain, before, "is missing"))?;
+        if !record.follows(chain, &previous) || placed.is_indexed_as_core != record.is_core() {
+            return Err(damaged_record(chain, number, "has been changed"));
+        }
+        if let Some(run) = placed.pruned_before {
+            self.is_pruned(placed, run)
+                .await?
+                .then_some(())
+                .ok_or_else(|| damaged_record(chain, before, "is missing, and no pruning tells of that"))?;
+            self.count.pruned = self.count.pruned.saturating_add(before.abs_diff(run.after));
+        }
         match placed.leaf.filter(|leaf| *leaf < self.size) {
             Some(leaf) if self.leaf(leaf).await? == Some(leaf_hash(&record.hash)) => self.count.logged += 1,
             Some(leaf) => {
@@ -148,9 +157,6 @@ impl RecordAudit<'_> {
             }
             None if placed.is_batched => self.count.newer += 1,
             None => return Err(damaged_record(chain, number, "is not in the log, and does not wait for it")),
-        }
-        if placed.chain_length.is_none_or(|length| length < number) {
-            return Err(damaged_record(chain, number, "lies past the stated end of its chain"));
         }
         if record.body.is_none() {
             self.is_erased(placed).await?.then_some(()).ok_or_else(|| {
@@ -171,6 +177,19 @@ impl RecordAudit<'_> {
             self.tiles.insert(number, tile.unwrap_or_default());
         }
         Ok(self.tiles.get(&number).and_then(|tile| tile.leaf(index)))
+    }
+
+    /// Whether a recorded pruning accounts for the records that are missing before this one. That none of them was a core
+    /// record is checked with the rest of the chain.
+    async fn is_pruned(&self, placed: &RecordInContext, run: PrunedRun) -> Result<bool, StaffError> {
+        let Some((by, chain)) = run.pruned_by.zip(Chain::try_from(placed.chain.clone()).ok()) else {
+            return Ok(false);
+        };
+        let record = self.store.read().await?.records(&chain, by.saturating_sub(1), 1).await?.pop();
+        let event = record.and_then(|record| Some(record.entry().ok()??.event));
+        Ok(
+            matches!(event, Some(Event::Pruned { through }) if through >= placed.record.number.saturating_sub(1)),
+        )
     }
 
     /// Whether a recorded erasure accounts for this record's missing body. The erasure's own record is checked in its

@@ -9,13 +9,13 @@ use procura_rules::catalog::RequiredApproval;
 use procura_rules::dispute::Dispute;
 use procura_rules::grant::Grant;
 use procura_rules::operation::{Operation, OperationState, OperationStatus, RevisionClaims};
-use procura_rules::record::{Chain, Event, RecordClass};
+use procura_rules::record::{Chain, ChainHead, Event};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::{AuthorityTable, StoreError};
 
 use super::{Auditor, damaged_record};
 use crate::error::{ServiceError, StaffError};
-use crate::records::{PAGE_SIZE, read};
+use crate::records::{PAGE_SIZE, RecordFilter, read};
 
 /// How often to look again at a chain that grew while it was being compared.
 const MAX_COMPARISONS: usize = 3;
@@ -30,24 +30,15 @@ impl Auditor {
         let mut after = String::new();
         let mut count = 0;
         loop {
-            let page = self.store.read().await?.chain_heads(&after, PAGE_SIZE).await?;
-            for stored in &page {
-                match stored.last {
-                    None => return Err(damaged_record(&stored.chain, stored.head.length, "is missing")),
-                    Some(hash) if hash != stored.head.hash => {
-                        return Err(mismatch(format!("the end of {}", stored.chain)));
-                    }
-                    Some(_) => {
-                        self.audit_state(
-                            &Chain::try_from(stored.chain.clone()).map_err(|_| mismatch(&stored.chain))?,
-                        )
-                        .await?
-                    }
-                }
+            let page = self.store.read().await?.chain_names(&after, PAGE_SIZE).await?;
+            for name in &page {
+                let chain = Chain::try_from(name.clone()).map_err(|_| mismatch(name))?;
+                self.audit_core_records(&chain).await?;
+                self.audit_state(&chain).await?;
             }
             count += page.len() as u64;
             let Some(last) = page.last() else { break };
-            after.clone_from(&last.chain);
+            after.clone_from(last);
         }
         if self.store.read().await?.head(&Chain::Staff).await?.length == 0 {
             self.audit_state(&Chain::Staff).await?;
@@ -68,6 +59,26 @@ impl Auditor {
         Ok(count)
     }
 
+    /// Checks that each of a chain's core records commits to all those before it, and that none is gone from its end.
+    async fn audit_core_records(&self, chain: &Chain) -> Result<(), StaffError> {
+        let head = self.store.read().await?.head(chain).await?;
+        let mut core = ChainHead::EMPTY.core;
+        let mut pages = self.records.pages(chain, RecordFilter::Core, head.length);
+        while let Some(records) = pages.next().await? {
+            for record in &records {
+                if record.core_before.is_some_and(|digest| digest != core.digest) {
+                    let problem = "follows a record of authority or money that is missing";
+                    return Err(damaged_record(&chain.to_string(), record.number, problem));
+                }
+                core = core.with(&record.hash);
+            }
+        }
+        if core.count < head.core.count {
+            return Err(damaged_record(&chain.to_string(), head.length + 1, "is missing"));
+        }
+        (core.digest == head.core.digest).then_some(()).ok_or_else(|| mismatch(format!("the end of {chain}")))
+    }
+
     /// Compares one chain with its rows. A difference counts only if the chain did not grow meanwhile.
     async fn audit_state(&self, chain: &Chain) -> Result<(), StaffError> {
         for _ in 0..MAX_COMPARISONS {
@@ -78,16 +89,9 @@ impl Auditor {
                 Chain::Staff => self.audit_staff().await,
                 Chain::Public | Chain::Feedback => Ok(()),
             };
-            let changes = [RecordClass::Authority, RecordClass::Operation, RecordClass::Erasure];
             match verdict {
                 Err(StaffError::Damaged(_))
-                    if !self
-                        .store
-                        .read()
-                        .await?
-                        .records_of(chain, &changes, head.length, 1)
-                        .await?
-                        .is_empty() => {}
+                    if self.store.read().await?.head(chain).await?.core != head.core => {}
                 Err(StaffError::Service(ServiceError::Store(StoreError::RowDamaged { .. }))) => {
                     return Err(mismatch(format!("a row of {chain}")));
                 }
@@ -99,8 +103,7 @@ impl Auditor {
     }
 
     async fn replay(&self, chain: &Chain, mut each: impl FnMut(Event) + Send) -> Result<(), StaffError> {
-        let mut pages =
-            self.records.pages(chain, &[RecordClass::Authority, RecordClass::Operation], i64::MAX);
+        let mut pages = self.records.pages(chain, RecordFilter::Core, i64::MAX);
         while let Some(records) = pages.next().await? {
             for record in &records {
                 read(chain, record)?.into_iter().for_each(|entry| each(entry.event));

@@ -15,7 +15,7 @@ use procura_rules::proof::ProofFault;
 use procura_rules::session::{self, PapSession};
 use procura_rules::token::AccessTokenWithGrant;
 use procura_rules::{Caller, Channel, Code, PresentedToken, Refusal};
-use procura_store::Store;
+use procura_store::{OneTimeValue, Store, StoreError, retry_on_conflict};
 
 pub use self::web_bot_auth::invalid_signature;
 use crate::agents::{ActivityCounter, RegistryCache};
@@ -221,24 +221,35 @@ impl CallerAuthenticator {
         session: Option<&(PapSession, ReplayMarker)>,
         dpop: Option<Dpop>,
     ) -> Result<Result<(), Refusal>, ServiceError> {
+        match retry_on_conflict(|_| self.commit_proofs(caller, session, dpop)).await {
+            Err(StoreError::Replayed(OneTimeValue::SessionProof)) => {
+                Ok(Err(session::invalid("has been used before")))
+            }
+            Err(StoreError::Replayed(_)) => Ok(Err(invalid_dpop("has been used before"))),
+            spent => Ok(spent?),
+        }
+    }
+
+    async fn commit_proofs(
+        &self,
+        caller: &Caller,
+        session: Option<&(PapSession, ReplayMarker)>,
+        dpop: Option<Dpop>,
+    ) -> Result<Result<(), Refusal>, StoreError> {
         let access = caller.access();
         let now = self.clock.now();
         let grant = access.map(|access| &*access.grant);
-        let mut tx = self
-            .store
-            .begin_on(grant.map(|grant| &grant.customer), session.map(|(session, _)| session.key()))
-            .await?;
+        let mut tx = self.store.begin_optimistic().await?;
         if let Some((session, once)) = session {
-            if !tx.use_once(&once.id, once.until).await? {
-                return Ok(Err(session::invalid("has been used before")));
-            }
+            tx.lock_at_commit(grant.map(|grant| &grant.customer), Some(session.key()))?;
+            tx.spend(OneTimeValue::SessionProof, *once);
             let kept = tx.expiring_value(&session.key(), now).await?;
             match session.resume(kept.as_ref(), grant) {
                 Ok(next) if kept.as_ref() == Some(&next) => {}
                 Ok(next) => {
-                    tx.put_expiring_value(&session.key(), &next, now + next.life()).await?;
+                    tx.put_expiring_value(&session.key(), &next, now + next.life())?;
                     if let Some(grant) = grant {
-                        tx.add_session(&session.sid, &grant.id).await?;
+                        tx.add_session(&session.sid, &grant.id);
                     }
                 }
                 Err(refusal) => return Ok(Err(refusal)),
@@ -248,13 +259,10 @@ impl CallerAuthenticator {
                     .await?;
             }
         }
-        if let Some(Dpop { once, .. }) = dpop
-            && !tx.use_once(&once.id, once.until).await?
-        {
-            return Ok(Err(invalid_dpop("has been used before")));
+        if let Some(Dpop { once, .. }) = dpop {
+            tx.spend(OneTimeValue::DpopProof, once);
         }
-        tx.commit().await?;
-        Ok(Ok(()))
+        tx.commit().await.map(Ok)
     }
 
     /// Reads the caller's token and the agent registry again, past the caches.

@@ -4,6 +4,7 @@ use jiff::SignedDuration;
 use procura_formats::http_signature::{SignatureError, UnverifiedSignature, VerifiedSignature};
 use procura_formats::request_proof::ReplayMarker;
 use procura_rules::{Code, Refusal};
+use procura_store::{OneTimeValue, StoreError};
 
 use super::{CallerAuthenticator, IdentifiedRequest};
 use crate::error::fail_closed;
@@ -43,14 +44,12 @@ impl CallerAuthenticator {
 
     /// Spends a signature's nonce, so that the signature works once on any node.
     pub async fn spend_signature(&self, once: ReplayMarker) -> Result<(), Refusal> {
-        let mut tx = self.store.begin_on(None, Some(once.id)).await.map_err(fail_closed)?;
-        let is_new = tx.use_once(&once.id, once.until).await.map_err(fail_closed)?;
-        tx.commit().await.map_err(fail_closed)?;
-        if is_new {
-            Ok(())
-        } else {
-            Err(invalid_signature("has a nonce that was used before; sign each request anew"))
-        }
+        self.store.spend(OneTimeValue::RequestSignature, once).await.map_err(|error| match error {
+            StoreError::Replayed(_) => {
+                invalid_signature("has a nonce that was used before; sign each request anew")
+            }
+            error => fail_closed(error),
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 mod recovery;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::OptionFuture;
 use procura_store::Store;
@@ -12,7 +12,7 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::recovery::Recovery;
 use crate::agents::{ActivityCounter, RegistryCache};
-use crate::clock::Clock;
+use crate::clock::{Clock, SharedClock};
 use crate::error::{ServiceError, StaffError};
 use crate::keys::Keys;
 use crate::limits::{RateLimits, RefusalTallies};
@@ -21,7 +21,7 @@ use crate::records::TransparencyLog;
 use crate::retry::pause;
 use crate::webhooks::Webhooks;
 
-const REFRESH_REGISTRY_EVERY: Duration = Duration::from_millis(500);
+const HEARTBEAT_EVERY: Duration = Duration::from_millis(500);
 const CLEAN_UP_EVERY: Duration = Duration::from_secs(10);
 /// A sweep that deletes this many rows has probably left more.
 const FULL_SWEEP_ROWS: u64 = 1000;
@@ -32,6 +32,7 @@ const AFTER_DAMAGE: Duration = Duration::from_secs(10);
 pub struct BackgroundJobs {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
+    pub(crate) shared_clock: SharedClock,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) keys: Arc<Keys>,
     pub(crate) log: Arc<TransparencyLog>,
@@ -48,7 +49,7 @@ impl BackgroundJobs {
     /// Runs each loop until `stop`. They run side by side, so that a slow bank cannot delay a block or the log.
     pub async fn run_until(&self, stop: &CancellationToken) {
         tokio::join!(
-            self.follow_registry(stop),
+            self.keep_heartbeat(stop),
             self.recovery.run_until(stop),
             self.clean_up(stop),
             OptionFuture::from(self.webhooks.as_ref().map(|webhooks| webhooks.deliver_until(stop))),
@@ -65,15 +66,31 @@ impl BackgroundJobs {
         self.activity.save().await;
         // Any records that this leaves out are logged by the next node to start.
         drop(self.log.advance().await);
+        if let Err(error) = self.store.leave().await {
+            tracing::warn!(%error, "this node is still listed as running");
+        }
     }
 
-    /// Keeps this node's copy of the agent registry fresh. A call learns of a change from its commit, but pages and
-    /// sign-ins do not.
-    async fn follow_registry(&self, stop: &CancellationToken) {
-        while pause(REFRESH_REGISTRY_EVERY, stop).await {
-            // While the store is down, every call logs that already.
-            drop(self.registry.refresh().await);
+    /// Commits this node's heartbeat, and keeps its copy of the agent registry fresh. A call learns of a change to the
+    /// registry from its commit, but pages do not.
+    async fn keep_heartbeat(&self, stop: &CancellationToken) {
+        let mut last_failure = None;
+        while pause(HEARTBEAT_EVERY, stop).await {
+            let failure = self.heartbeat().await.err().map(|error| error.to_string());
+            if let Some(error) = failure.as_ref().filter(|_| failure != last_failure) {
+                tracing::error!(error, "this node cannot serve");
+            }
+            last_failure = failure;
         }
+    }
+
+    pub(crate) async fn heartbeat(&self) -> Result<(), ServiceError> {
+        self.store.heartbeat(&self.registry.rules().registry).await?;
+        self.registry.refresh().await?;
+        let asked_at = Instant::now();
+        let database_time = self.store.read().await?.database_time().await?;
+        self.shared_clock.follow(database_time, asked_at.elapsed());
+        Ok(())
     }
 
     /// Records the counts of refusals, reads new keys, and deletes tokens and the like that have run out.

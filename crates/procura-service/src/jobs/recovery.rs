@@ -2,6 +2,7 @@
 //! each operation.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -120,17 +121,19 @@ impl Recovery {
 
     async fn postpone(&self, due: &DueOperation) -> Result<(), ServiceError> {
         let mut tx = self.store.begin(&due.customer).await?;
-        tx.postpone(due, self.clock.now() + RETRY_DAMAGED_AFTER).await?;
+        tx.postpone(due, self.clock.now() + RETRY_DAMAGED_AFTER)?;
         Ok(tx.commit().await?)
     }
 
     async fn recover_one(&self, due: &Operation) -> Result<(), ServiceError> {
-        let mut is_ours = false;
+        let is_ours = AtomicBool::new(false);
         let take_over = |latest: Operation, now| {
-            latest.take_over(&self.registry.rules(), now).inspect(|_| is_ours = true)
+            let step = latest.take_over(&self.registry.rules(), now);
+            is_ours.store(step.is_some(), Ordering::Relaxed);
+            step
         };
         let operation = self.operations.update(due, take_over).await?;
-        if !is_ours {
+        if !is_ours.into_inner() {
             return Ok(());
         }
         // Ask before sending again: the answer may make that needless.

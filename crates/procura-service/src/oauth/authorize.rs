@@ -3,12 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::{Digest, random};
 use procura_rules::agent::Tier;
+use procura_store::OneTimeValue;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use url::Url;
 
 use super::client::OAuthClient;
-use super::dpop::{endpoint_proof, spend_dpop};
+use super::dpop::endpoint_proof;
 use super::error::OAuthError;
 use super::request::{AuthorizationFlow, AuthorizationRequest, AuthorizationRequests, RedirectTarget};
 use super::{EndpointRequest, required};
@@ -61,16 +62,15 @@ impl AuthorizationRequests {
 
         let uri = format!("{REQUEST_URI_PREFIX}{}", random::text::<32>());
         let key = *request.stored_under.insert(storage_key(&uri));
-        let mut tx = self.store.begin_on(None, None).await?;
+        let mut tx = self.store.begin_optimistic().await?;
         if let Some(proof) = proof {
-            spend_dpop(&mut tx, proof).await?;
+            tx.spend(OneTimeValue::DpopProof, proof.once);
         }
         tx.put_expiring_value(
             &key,
             &PushedRequest { request, opened_at: None },
             self.clock.now() + OPEN_WITHIN,
-        )
-        .await?;
+        )?;
         tx.commit().await?;
         Ok(json!({ "request_uri": uri, "expires_in": OPEN_WITHIN.as_secs() }))
     }
@@ -129,8 +129,7 @@ impl AuthorizationRequests {
                 &key,
                 &PushedRequest { request: request.clone(), opened_at: Some(now) },
                 now + ANSWER_WITHIN,
-            )
-            .await?;
+            )?;
             tx.commit().await?;
         }
         Ok(request)

@@ -4,13 +4,17 @@ use http::StatusCode;
 use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_formats::jose::{Audience, JoseError, Jws, NumericDate};
+use procura_formats::request_proof::ReplayMarker;
 use procura_rules::agent::Agent;
+use procura_rules::token::TokenWithGrant;
+use procura_store::OneTimeValue;
 use serde::Deserialize;
 
 use super::EndpointRequest;
 use super::client::OAuthClient;
-use super::clients::Clients;
+use super::clients::{Clients, check_allowed};
 use super::error::OAuthError;
+use super::token::unknown_token;
 use crate::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
 
 const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
@@ -31,6 +35,17 @@ impl AuthenticatedClient {
     pub(super) fn is(&self, agent: &Agent, confidential: bool) -> bool {
         agent.id == self.client.id && (self.signed || !confidential)
     }
+
+    /// Passes on what the store has under a token's hash, and fails if that is another client's.
+    pub(super) fn own<T>(
+        &self,
+        stored: Option<TokenWithGrant<T>>,
+    ) -> Result<Option<TokenWithGrant<T>>, OAuthError> {
+        match stored {
+            Some(stored) if !self.is(&stored.grant.agent, stored.family.confidential) => Err(unknown_token()),
+            own => Ok(own),
+        }
+    }
 }
 
 /// The claims of a client's signed assertion (RFC 7523 section 3).
@@ -45,11 +60,41 @@ struct ClientAssertionClaims {
     jti: String,
 }
 
+/// A client whose assertion is sound. Nobody has yet checked that the assertion is new, or that the bank allows the client,
+/// so a refresh can leave both to its own commit.
+pub(super) struct UnconfirmedClient {
+    pub(super) client: AuthenticatedClient,
+    pub(super) assertion: Option<ReplayMarker>,
+}
+
 impl Clients {
     pub(super) async fn authenticate(
         &self,
         request: &EndpointRequest<'_>,
     ) -> Result<AuthenticatedClient, OAuthError> {
+        let unconfirmed = self.identify(request).await?;
+        self.confirm(&unconfirmed.client, unconfirmed.assertion).await?;
+        Ok(unconfirmed.client)
+    }
+
+    /// Checks that the bank allows a client, and spends its assertion's `jti` (RFC 7523 section 3).
+    pub(super) async fn confirm(
+        &self,
+        client: &AuthenticatedClient,
+        assertion: Option<ReplayMarker>,
+    ) -> Result<(), OAuthError> {
+        self.registry.refresh().await?;
+        check_allowed(&self.registry.rules(), &client.client)?;
+        if let Some(assertion) = assertion {
+            self.store.spend(OneTimeValue::ClientAssertion, assertion).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn identify(
+        &self,
+        request: &EndpointRequest<'_>,
+    ) -> Result<UnconfirmedClient, OAuthError> {
         let params = request.params;
         if request.has_authorization || params.get("client_secret").is_some() {
             // The status is 400, because a 401 would need a challenge for a scheme that is not offered (RFC 6749
@@ -62,11 +107,14 @@ impl Clients {
             let id = params
                 .get("client_id")
                 .ok_or_else(|| OAuthError::invalid_client("Send client_id or a client_assertion."))?;
-            let client = self.find(id).await?;
+            let client = self.find_unchecked(id).await?;
             if client.confidential {
                 return Err(OAuthError::invalid_client("This client must send a client_assertion."));
             }
-            return Ok(AuthenticatedClient { client, signed: false });
+            return Ok(UnconfirmedClient {
+                client: AuthenticatedClient { client, signed: false },
+                assertion: None,
+            });
         };
 
         if params.get("client_assertion_type") != Some(ASSERTION_TYPE) {
@@ -81,12 +129,12 @@ impl Clients {
         if params.get("client_id").is_some_and(|id| id != named.sub) {
             return Err(invalid("is for another client_id"));
         }
-        let client = self.find(&named.sub).await?;
+        let client = self.find_unchecked(&named.sub).await?;
         let claims: ClientAssertionClaims =
             self.with_keys(&client, |keys| jws.verify(keys)).await?.map_err(invalid_jws)?;
         let signed = self.audience_proves_client(&client, &claims.aud)?;
-        self.check_claims(&client, &claims).await?;
-        Ok(AuthenticatedClient { client, signed })
+        let assertion = Some(self.check_claims(&client, &claims)?);
+        Ok(UnconfirmedClient { client: AuthenticatedClient { client, signed }, assertion })
     }
 
     /// Whether an assertion with this audience proves who the client is. Another server could give our endpoint as its
@@ -105,12 +153,12 @@ impl Clients {
         }
     }
 
-    /// Checks an assertion's issuer, subject and times, and spends its `jti` (RFC 7523 section 3).
-    async fn check_claims(
+    /// Checks an assertion's issuer, subject and times (RFC 7523 section 3).
+    fn check_claims(
         &self,
         client: &OAuthClient,
         claims: &ClientAssertionClaims,
-    ) -> Result<(), OAuthError> {
+    ) -> Result<ReplayMarker, OAuthError> {
         let now = self.clock.now();
         if claims.iss != client.id.as_str() || claims.sub != client.id.as_str() {
             return Err(invalid("must have the client_id as its iss and sub"));
@@ -123,11 +171,7 @@ impl Clients {
         }
         let id =
             Digest::of_parts(&[b"client assertion", client.id.as_str().as_bytes(), claims.jti.as_bytes()]);
-        let mut tx = self.store.begin_on(None, Some(id)).await?;
-        if !tx.use_once(&id, claims.exp.0 + CLOCK_SKEW * 2).await? {
-            return Err(invalid("has been used before"));
-        }
-        Ok(tx.commit().await?)
+        Ok(ReplayMarker { id, until: claims.exp.0 + CLOCK_SKEW * 2 })
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::SignedDuration;
 use procura_formats::jose::KeySet;
-use procura_rules::ClientId;
+use procura_rules::{ClientId, Rules};
 use procura_store::Store;
 use url::Url;
 
@@ -29,21 +29,34 @@ pub struct Clients {
     pub(crate) rates: Arc<RateLimits>,
 }
 
+/// Fails if the bank has blocked this client, or lets none in.
+pub(super) fn check_allowed(rules: &Rules, client: &OAuthClient) -> Result<(), OAuthError> {
+    if rules.blocks(&client.id, client.domain.as_deref()) {
+        Err(OAuthError::invalid_client("The bank has blocked this agent."))
+    } else if rules.registry.is_closed {
+        Err(OAuthError::unavailable("The bank is letting no agent sign in just now. Try again later."))
+    } else {
+        Ok(())
+    }
+}
+
 impl Clients {
     /// The client with this id, unless the bank has blocked it.
     pub(crate) async fn find(&self, id: &str) -> Result<OAuthClient, OAuthError> {
+        let client = self.find_unchecked(id).await?;
+        self.registry.refresh().await?;
+        check_allowed(&self.registry.rules(), &client).map(|()| client)
+    }
+
+    /// The client with this id, blocked or not.
+    pub(super) async fn find_unchecked(&self, id: &str) -> Result<OAuthClient, OAuthError> {
         let unknown =
             || OAuthError::invalid_client("This client_id is neither registered nor an HTTPS metadata URL.");
         let id = ClientId::parse(id).ok_or_else(unknown)?;
-        let client = match Url::parse(id.as_str()) {
-            Ok(url) => self.hosted_client(id, &url).await?,
-            Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown)?,
-        };
-        self.registry.refresh().await?;
-        if self.registry.rules().blocks(&client.id, client.domain.as_deref()) {
-            return Err(OAuthError::invalid_client("The bank has blocked this agent."));
+        match Url::parse(id.as_str()) {
+            Ok(url) => self.hosted_client(id, &url).await,
+            Err(_) => self.store.read().await?.client(&id).await?.ok_or_else(unknown),
         }
-        Ok(client)
     }
 
     /// Runs `verify` with the client's keys. If it fails, the agent may have new ones, so they are fetched again.

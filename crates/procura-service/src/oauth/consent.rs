@@ -18,7 +18,7 @@ use url::Url;
 use super::device::{self, PendingDeviceRequest};
 use super::request::{AuthorizationFlow, AuthorizationRequest};
 use crate::agents::RegistryCache;
-use crate::clock::Clock;
+use crate::clock::{Clock, SharedClock};
 use crate::error::ServiceError;
 use crate::grants::Grants;
 use crate::secret::BearerSecret;
@@ -52,6 +52,7 @@ pub struct GivenConsent<'a> {
 pub struct Consents {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
+    pub(crate) shared_clock: SharedClock,
     pub(crate) urls: Urls,
     pub(crate) registry: Arc<RegistryCache>,
     pub(crate) grants: Arc<Grants>,
@@ -95,7 +96,7 @@ impl Consents {
                     if tx.expiring_value::<serde::de::IgnoredAny>(&stored_under, now).await?.is_none() {
                         return Ok(ConsentOutcome::NoLongerOpen);
                     }
-                    tx.remove_expiring_value(&stored_under).await?;
+                    tx.remove_expiring_value(&stored_under);
                 }
                 let Some(family) =
                     self.start_family(&mut tx, request, consent, mandate_move, login, now).await?
@@ -110,10 +111,10 @@ impl Consents {
                 let code = AuthorizationCode {
                     redirect_uri,
                     code_challenge: *code_challenge,
-                    expires_at: now + CODE_LIFE,
+                    expires_at: self.shared_clock.now() + CODE_LIFE,
                     used: false,
                 };
-                tx.put_token(&secret.hash(), &family, &code).await?;
+                tx.put_token(&secret.hash(), &family, &code)?;
                 ConsentOutcome::Redirect(target.url_with(&self.urls, &[("code", secret.reveal())]))
             }
             (AuthorizationFlow::Device { .. }, Some(key)) => {
@@ -126,10 +127,9 @@ impl Consents {
                 };
                 let family = self.start_family(&mut tx, request, consent, mandate_move, login, now).await?;
                 if let Some(family) = &family {
-                    let expires_at = pending.expires_at.max(now + CODE_LIFE);
-                    tx.put_token(&pending.device_code, family, &DeviceCode { expires_at, used: false })
-                        .await?;
-                    tx.remove_expiring_value(&key).await?;
+                    let expires_at = pending.expires_at.max(self.shared_clock.now() + CODE_LIFE);
+                    tx.put_token(&pending.device_code, family, &DeviceCode { expires_at, used: false })?;
+                    tx.remove_expiring_value(&key);
                 } else {
                     device::save_pending(&mut tx, &PendingDeviceRequest { denied: true, ..pending }).await?;
                 }
@@ -170,9 +170,8 @@ impl Consents {
             ended: None,
         };
         tx.put_consent(&grant, now).await?;
-        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::consented(&grant, now) })
-            .await?;
-        tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS))).await?;
+        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::consented(&grant, now) })?;
+        tx.keep_client(&grant.agent.id, now + DAY * (2 * i32::from(MAX_DAYS)));
         let event = Event::Consent {
             grant: Box::new(grant.clone()),
             offer: Box::new(offer.clone()),
@@ -185,16 +184,16 @@ impl Consents {
                 None
             },
         };
-        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now))?;
         if family.scopes.is_empty() {
             return Ok(None);
         }
         if let Some(signed) = mandate_move {
             let open = tx.open_operations(&grant.customer).await?;
             if let Some((entry, steps)) = signed.record(&self.registry.rules(), &grant, &family, open, now) {
-                tx.record(&entry).await?;
+                tx.record(&entry)?;
                 for step in steps {
-                    tx.apply(step).await?;
+                    tx.apply(step)?;
                 }
             }
         }

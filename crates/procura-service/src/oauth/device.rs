@@ -3,13 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 use procura_formats::{Digest, random};
 use procura_rules::token::DeviceCode;
-use procura_store::Tx;
+use procura_store::{Tx, retry_on_conflict};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::OAuthError;
 use super::request::{AuthorizationFlow, AuthorizationRequest, AuthorizationRequests};
-use super::token::{TokenRequest, Tokens, unknown_token};
+use super::token::{Redemption, TokenRequest, Tokens, unknown_token};
 use super::{EndpointRequest, required};
 use crate::error::ServiceError;
 use crate::secret::BearerSecret;
@@ -48,7 +48,7 @@ fn storage_key(device_code: &Digest) -> Digest {
 
 /// Stores a request until well past its expiry, so that a late poll gets `expired_token`.
 pub(super) async fn save_pending(tx: &mut Tx, pending: &PendingDeviceRequest) -> Result<(), ServiceError> {
-    Ok(tx.put_expiring_value(&storage_key(&pending.device_code), pending, pending.expires_at + LIFE).await?)
+    Ok(tx.put_expiring_value(&storage_key(&pending.device_code), pending, pending.expires_at + LIFE)?)
 }
 
 fn new_user_code() -> String {
@@ -85,7 +85,7 @@ impl AuthorizationRequests {
             return Err(OAuthError::unavailable("That code is taken. Ask again."));
         }
         let expires_at = now + LIFE;
-        tx.put_expiring_value(&code_key, &key, expires_at).await?;
+        tx.put_expiring_value(&code_key, &key, expires_at)?;
         save_pending(
             &mut tx,
             &PendingDeviceRequest {
@@ -139,13 +139,19 @@ impl Tokens {
         if let Some(error) = self.poll_pending(request, &code).await? {
             return Err(error);
         }
-        let (mut tx, stored) =
-            self.lock::<DeviceCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
-        if let Err(error) = stored.redeem(request.key()?, self.clock.now()) {
-            return Err(self.reject(tx, &stored, error).await);
-        }
-        tx.put_token(&code.hash(), &stored.family.id, &DeviceCode { used: true, ..stored.token }).await?;
-        self.issue_first(tx, &stored.grant, &stored.family, request).await
+        let code = &code;
+        let redeem = |_| async move {
+            let mut tx = self.store.begin_optimistic().await?;
+            let stored =
+                request.client.own(tx.token::<DeviceCode>(&code.hash()).await?)?.ok_or_else(unknown_token)?;
+            if let Err(error) = stored.redeem(request.key()?, self.shared_clock.now()) {
+                return Redemption::refused(&stored, error);
+            }
+            tx.lock_at_commit(Some(&stored.grant.customer), None)?;
+            tx.put_token(&code.hash(), &stored.family.id, &DeviceCode { used: true, ..stored.token })?;
+            self.issue_first(tx, &stored.grant, &stored.family, request).await.map(Redemption::Issued)
+        };
+        self.conclude(retry_on_conflict(redeem).await?).await
     }
 
     /// The error for a poll whose request has not been allowed. `None` if no request waits under this code.

@@ -3,7 +3,6 @@
 use jiff::Timestamp;
 use procura_formats::request_proof::{Dpop, ProofTarget};
 use procura_rules::{Code, Refusal};
-use procura_store::Tx;
 
 use super::error::OAuthError;
 use crate::params::SingleValue;
@@ -27,13 +26,4 @@ pub(super) fn endpoint_proof(
 ) -> Option<Result<Dpop, OAuthError>> {
     let request = ProofTarget { method: "POST", url, token: None, now };
     (sent != SingleValue::Absent).then(|| Ok(verify_dpop(sent, &request)?))
-}
-
-/// Marks a proof as used, so that it cannot be replayed (RFC 9449 section 11.1).
-pub(super) async fn spend_dpop(tx: &mut Tx, Dpop { once, .. }: Dpop) -> Result<(), OAuthError> {
-    if tx.use_once(&once.id, once.until).await? {
-        Ok(())
-    } else {
-        Err(OAuthError::new("invalid_dpop_proof", "The DPoP proof has been used before."))
-    }
 }

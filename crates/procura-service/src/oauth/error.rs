@@ -4,7 +4,7 @@ use http::StatusCode;
 use jiff::SignedDuration;
 use procura_rules::proof::ProofFault;
 use procura_rules::{Code, Refusal};
-use procura_store::StoreError;
+use procura_store::{MayConflict, OneTimeValue, StoreError};
 use serde_json::{Map, Value};
 
 use crate::error::ServiceError;
@@ -24,6 +24,8 @@ pub struct OAuthError {
     pub retry_after: Option<SignedDuration>,
     /// Why an identity proof was refused, if that is the error.
     pub fault: Option<ProofFault>,
+    /// Whether the request lost a race with another change, and should be decided again.
+    is_conflict: bool,
 }
 
 impl OAuthError {
@@ -35,6 +37,7 @@ impl OAuthError {
             members: Map::new(),
             retry_after: None,
             fault: None,
+            is_conflict: false,
         }
     }
 
@@ -90,7 +93,26 @@ impl OAuthError {
 
 impl From<StoreError> for OAuthError {
     fn from(error: StoreError) -> Self {
-        ServiceError::from(error).into()
+        match error {
+            StoreError::Conflict | StoreError::Stale => Self {
+                is_conflict: true,
+                ..Self::unavailable("Other requests keep changing this sign-in. Try again.")
+            },
+            StoreError::Replayed(OneTimeValue::ClientAssertion) => {
+                Self::invalid_client("The client_assertion has been used before.")
+            }
+            // RFC 9449 section 11.1.
+            StoreError::Replayed(_) => {
+                Self::new("invalid_dpop_proof", "The DPoP proof has been used before.")
+            }
+            error => ServiceError::from(error).into(),
+        }
+    }
+}
+
+impl MayConflict for OAuthError {
+    fn is_conflict(&self) -> bool {
+        self.is_conflict
     }
 }
 

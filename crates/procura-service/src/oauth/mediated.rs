@@ -143,8 +143,8 @@ impl MediatedSignIn {
                     codes: 0,
                     guess,
                 };
-                let mut tx = self.store.begin_on(None, None).await?;
-                tx.put_expiring_value(&storage_key(&sign_in_id), &step, step.expires_at + CODE_LIFE).await?;
+                let mut tx = self.store.begin_optimistic().await?;
+                tx.put_expiring_value(&storage_key(&sign_in_id), &step, step.expires_at + CODE_LIFE)?;
                 tx.commit().await?;
                 Err(step.code_required(&sign_in_id, now))
             }
@@ -175,7 +175,7 @@ impl MediatedSignIn {
             return Err(OAuthError::expired());
         }
         step.codes += 1;
-        tx.put_expiring_value(&key, &step, step.expires_at + CODE_LIFE).await?;
+        tx.put_expiring_value(&key, &step, step.expires_at + CODE_LIFE)?;
         tx.commit().await?;
 
         let attempt: String = self.seal.open(&[GRANT_TYPE], &step.attempt).ok_or_else(sign_in_failed)?;
@@ -186,7 +186,7 @@ impl MediatedSignIn {
             CredentialOutcome::Customer(customer) => {
                 let mut tx = self.store.begin_on(None, Some(key)).await?;
                 tx.expiring_value::<PendingCodeCheck>(&key, now).await?.ok_or_else(sign_in_failed)?;
-                tx.remove_expiring_value(&key).await?;
+                tx.remove_expiring_value(&key);
                 tx.commit().await?;
                 self.guesses.forgive(step.guess).await?;
                 self.sign_in_as(&customer, agent, &step.scopes, step.expires_at - CODE_LIFE, request).await
@@ -245,7 +245,7 @@ impl MediatedSignIn {
             consent::mediated(&self.registry.rules(), &profile, agent, scopes, last.as_ref(), now)
                 .ok_or_else(denied)?;
         if live.as_ref() != Some(&grant) {
-            tx.put_grant(&grant).await?;
+            tx.put_grant(&grant)?;
         }
         let family = TokenFamily {
             id: FamilyId::random(),
@@ -259,10 +259,9 @@ impl MediatedSignIn {
             needs_session: false,
             ended: None,
         };
-        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::mediated(&grant, now) })
-            .await?;
+        tx.add_sign_in(&SignIn { family: family.clone(), allowance: Allowance::mediated(&grant, now) })?;
         let event = Event::MediatedSignIn { grant: Box::new(grant.clone()), family: family.id.clone() };
-        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now)).await?;
+        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now))?;
         self.tokens.issue_first(tx, &grant, &family, request).await
     }
 }

@@ -13,6 +13,7 @@ mod dpop;
 mod error;
 mod exchange;
 mod mediated;
+mod refresh;
 mod register;
 mod request;
 mod revoke;

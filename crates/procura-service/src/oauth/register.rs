@@ -46,8 +46,8 @@ impl Clients {
         self.rates.allow_registration(address)?;
 
         let now = self.clock.now();
-        let mut tx = self.store.begin_on(None, None).await?;
-        tx.add_client(&client.id, &client, now + MONTH).await?;
+        let mut tx = self.store.begin_optimistic().await?;
+        tx.add_client(&client.id, &client, now + MONTH)?;
         tx.commit().await?;
         let registered = RegisteredClient {
             client_id: client.id,

@@ -18,17 +18,26 @@ impl Tokens {
     pub async fn revoke(&self, sent: &EndpointRequest<'_>) -> Result<(), OAuthError> {
         let client = self.clients.authenticate(sent).await?;
         let secret = BearerSecret::presented(required(sent.params, "token")?);
-        if let Some((tx, stored)) = self.lock::<RefreshToken>(&client, &secret).await? {
+        let hash = secret.hash();
+        let mut store = self.store.read().await?;
+        // A token that is dead already takes no lock, so revoking it again and again holds up no disconnect.
+        if let Some(stored) = client.own(store.token::<RefreshToken>(&hash).await?)? {
             if stored.family.ended.is_none() {
-                self.end_family(tx, &stored, FamilyEnd::Revoked).await?;
+                self.end_family(&stored.grant, stored.family.id, FamilyEnd::Revoked).await?;
             }
-        } else if let Some((mut tx, stored)) = self.lock::<AccessToken>(&client, &secret).await? {
-            tx.revoke_access(&secret.hash(), &stored).await?;
-            tx.commit().await?;
-        } else if let Some((mut tx, stored)) = self.lock::<VerificationToken>(&client, &secret).await? {
-            let expired = VerificationToken { expires_at: self.clock.now() - SKEW, ..stored.token };
-            tx.put_token(&secret.hash(), &stored.family.id, &expired).await?;
-            tx.commit().await?;
+        } else if let Some(stored) = client.own(store.token::<AccessToken>(&hash).await?)? {
+            if !stored.token.revoked {
+                let mut tx = self.store.begin_urgent(&stored.grant.customer).await?;
+                tx.revoke_access(&hash, &stored)?;
+                tx.commit().await?;
+            }
+        } else if let Some(stored) = client.own(store.token::<VerificationToken>(&hash).await?)? {
+            let expires_at = self.clock.now() - SKEW;
+            if stored.token.expires_at > expires_at {
+                let mut tx = self.store.begin_urgent(&stored.grant.customer).await?;
+                tx.put_token(&hash, &stored.family.id, &VerificationToken { expires_at, ..stored.token })?;
+                tx.commit().await?;
+            }
         }
         Ok(())
     }

@@ -9,21 +9,20 @@ use procura_formats::x401::EXCHANGE_GRANT;
 use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Event, RecordEntry};
 use procura_rules::token::{
-    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, RedeemError, RefreshToken, Resource, StoredToken,
-    TokenFamily, TokenWithGrant,
+    ACCESS_LIFE, AccessToken, AuthorizationCode, FamilyEnd, RedeemError, RefreshToken, Resource, TokenFamily,
+    TokenWithGrant,
 };
-use procura_rules::{Rules, Scopes};
-use procura_store::{Store, Tx};
+use procura_rules::{FamilyId, Rules, Scopes};
+use procura_store::{OneTimeValue, Store, Tx, retry_on_conflict};
 use serde_json::{Value, json};
 
 use super::client_authentication::AuthenticatedClient;
 use super::clients::Clients;
-use super::dpop::spend_dpop;
 use super::error::OAuthError;
-use super::request::{named_resource, named_scopes};
+use super::request::named_resource;
 use super::{device, required};
 use crate::agents::RegistryCache;
-use crate::clock::Clock;
+use crate::clock::{Clock, SharedClock};
 use crate::error::ServiceError;
 use crate::limits::{ClientAddress, RateLimits};
 use crate::params::Params;
@@ -32,8 +31,6 @@ use crate::urls::Urls;
 
 pub(super) const GRANT_TYPES: [&str; 4] =
     ["authorization_code", "refresh_token", device::GRANT_TYPE, EXCHANGE_GRANT];
-/// How many rotations behind a refresh token may be, when it is presented again inside the grace period.
-const MAX_ROTATIONS_BEHIND: usize = 32;
 
 /// A request to the token endpoint from a client that has been authenticated.
 pub(super) struct TokenRequest<'a> {
@@ -69,10 +66,41 @@ pub(super) fn unknown_token() -> OAuthError {
     OAuthError::invalid_grant("This code or token is not one that this client holds. Sign in again.")
 }
 
+/// What came of presenting a code or a refresh token.
+pub(super) enum Redemption {
+    /// The body of the token response.
+    Issued(Value),
+    /// It was used before, and so may have been stolen. Its whole family is still to be ended.
+    Reused { grant: Arc<Grant>, family: FamilyId, reason: FamilyEnd },
+}
+
+impl Redemption {
+    pub(super) fn refused<T>(stored: &TokenWithGrant<T>, error: RedeemError) -> Result<Self, OAuthError> {
+        match error {
+            RedeemError::Invalid(reason) => Err(OAuthError::invalid_grant(reason)),
+            RedeemError::Expired => Err(OAuthError::expired()),
+            RedeemError::Reused(reason) => Ok(Self::Reused {
+                grant: Arc::clone(&stored.grant),
+                family: stored.family.id.clone(),
+                reason,
+            }),
+        }
+    }
+}
+
+/// Which of a family's access tokens is being issued.
+#[derive(Clone, Copy)]
+pub(super) enum Issuance<'s> {
+    First,
+    /// A later one, which is limited to these scopes.
+    Refresh(&'s Scopes),
+}
+
 /// Issues, rotates and revokes the tokens of sign-ins.
 pub struct Tokens {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
+    pub(crate) shared_clock: SharedClock,
     pub(crate) seal: SealKey,
     pub(crate) urls: Urls,
     pub(crate) registry: Arc<RegistryCache>,
@@ -86,123 +114,52 @@ impl Tokens {
         let params = request.params;
         let code = BearerSecret::presented(required(params, "code")?);
         let verifier = required(params, "code_verifier")?;
-        let (mut tx, stored) =
-            self.lock::<AuthorizationCode>(&request.client, &code).await?.ok_or_else(unknown_token)?;
-        if let Err(error) =
-            stored.redeem(verifier, params.get("redirect_uri"), request.key()?, self.clock.now())
-        {
-            return Err(self.reject(tx, &stored, error).await);
-        }
-        tx.put_token(
-            &code.hash(),
-            &stored.family.id,
-            &AuthorizationCode { used: true, ..stored.token.clone() },
-        )
-        .await?;
-        self.issue_first(tx, &stored.grant, &stored.family, request).await
+        let code = &code;
+        let redeem = |_| async move {
+            let mut tx = self.store.begin_optimistic().await?;
+            let stored = tx.token::<AuthorizationCode>(&code.hash()).await?;
+            let stored = request.client.own(stored)?.ok_or_else(unknown_token)?;
+            let now = self.shared_clock.now();
+            if let Err(error) = stored.redeem(verifier, params.get("redirect_uri"), request.key()?, now) {
+                return Redemption::refused(&stored, error);
+            }
+            tx.lock_at_commit(Some(&stored.grant.customer), None)?;
+            tx.put_token(
+                &code.hash(),
+                &stored.family.id,
+                &AuthorizationCode { used: true, ..stored.token.clone() },
+            )?;
+            self.issue_first(tx, &stored.grant, &stored.family, request).await.map(Redemption::Issued)
+        };
+        self.conclude(retry_on_conflict(redeem).await?).await
     }
 
-    /// Rotates a refresh token (RFC 6749 section 6).
-    pub(super) async fn refresh(&self, request: &TokenRequest<'_>) -> Result<Value, OAuthError> {
-        let presented = BearerSecret::presented(required(request.params, "refresh_token")?);
-        let (mut tx, stored) =
-            self.lock::<RefreshToken>(&request.client, &presented).await?.ok_or_else(unknown_token)?;
-        let key = request.key()?;
-        let now = self.clock.now();
-        if let Err(error) = stored.redeem(key, now) {
-            return Err(self.reject(tx, &stored, error).await);
-        }
-        // A refresh may narrow the scopes (RFC 6749 sections 3.3 and 6). Some clients repeat all that they first asked
-        // for, so scopes that were not granted are dropped and not refused.
-        let granted = &stored.family.scopes;
-        let scopes = named_scopes(self.registry.catalog(), request.params)?
-            .map_or_else(|| granted.clone(), |named| named.intersection(granted));
-        if scopes.is_empty() {
-            return Err(OAuthError::new(
-                "invalid_scope",
-                "A refresh cannot add a scope. Sign in again to ask for it.",
-            ));
-        }
-        self.rates.allow_refresh(&stored.family.id)?;
-        if key.is_some() && stored.family.dpop_key.is_none() {
-            tx.change_family(&stored.grant, &stored.family.id, |family| family.bound_late = true).await?;
-        }
-
-        let mut next = presented.successor(&self.seal);
-        if stored.token.rotated_at.is_none() {
-            tx.put_token(
-                &presented.hash(),
-                &stored.family.id,
-                &RefreshToken { rotated_at: Some(now), ..stored.token },
-            )
-            .await?;
-            tx.put_token(&next.hash(), &stored.family.id, &RefreshToken { issued_at: now, rotated_at: None })
-                .await?;
-            return self.issue(tx, &stored.grant, &stored.family, &scopes, request, &next).await;
-        }
-        // A repeat inside the grace period gets the family's current token. An older one would end the family when it
-        // was used.
-        for _ in 0..MAX_ROTATIONS_BEHIND {
-            match tx.token::<RefreshToken>(&next.hash()).await?.ok_or_else(unknown_token)?.token.rotated_at {
-                None => {
-                    return self.issue(tx, &stored.grant, &stored.family, &scopes, request, &next).await;
-                }
-                Some(_) => next = next.successor(&self.seal),
+    /// Returns the tokens, or else ends the family of one that was used before.
+    pub(super) async fn conclude(&self, redemption: Redemption) -> Result<Value, OAuthError> {
+        match redemption {
+            Redemption::Issued(response) => Ok(response),
+            Redemption::Reused { grant, family, reason } => {
+                self.end_family(&grant, family, reason).await?;
+                Err(OAuthError::invalid_grant(
+                    "This was used before, so the sign-in has been ended. Sign in again.",
+                ))
             }
         }
-        Err(unknown_token())
     }
 
-    /// Reads a token of this client's under its customer's lock. `None` if there is no such token, and an error if it
-    /// is another client's.
-    pub(super) async fn lock<T: StoredToken>(
+    /// Ends every token that descends from the same sign-in, ahead of every call that waits, and records that.
+    pub(super) async fn end_family(
         &self,
-        client: &AuthenticatedClient,
-        secret: &BearerSecret,
-    ) -> Result<Option<(Tx, TokenWithGrant<T>)>, OAuthError> {
-        let Some(seen) = self.store.read().await?.token::<T>(&secret.hash()).await? else { return Ok(None) };
-        if !client.is(&seen.grant.agent, seen.family.confidential) {
-            return Err(unknown_token());
-        }
-        let mut tx = self.store.begin(&seen.grant.customer).await?;
-        Ok(tx.token(&secret.hash()).await?.map(|stored| (tx, stored)))
-    }
-
-    /// The error for a code or token that cannot be redeemed. One that was used before may have been stolen, so its
-    /// whole family is ended.
-    pub(super) async fn reject<T: StoredToken>(
-        &self,
-        tx: Tx,
-        stored: &TokenWithGrant<T>,
-        error: RedeemError,
-    ) -> OAuthError {
-        match error {
-            RedeemError::Invalid(reason) => OAuthError::invalid_grant(reason),
-            RedeemError::Expired => OAuthError::expired(),
-            RedeemError::Reused(reason) => match self.end_family(tx, stored, reason).await {
-                Ok(()) => OAuthError::invalid_grant(
-                    "This was used before, so the sign-in has been ended. Sign in again.",
-                ),
-                Err(error) => error.into(),
-            },
-        }
-    }
-
-    /// Ends every token that descends from the same sign-in, records that, and commits.
-    pub(super) async fn end_family<T: StoredToken>(
-        &self,
-        mut tx: Tx,
-        stored: &TokenWithGrant<T>,
+        grant: &Grant,
+        id: FamilyId,
         reason: FamilyEnd,
     ) -> Result<(), ServiceError> {
-        tx.change_family(&stored.grant, &stored.family.id, |family| family.ended = Some(reason)).await?;
-        let event = Event::SignOut { family: stored.family.id.clone(), reason };
-        tx.record(&RecordEntry::new(
-            Actors::of(&self.registry.rules(), &stored.grant, self.clock.now()),
-            event,
-            self.clock.now(),
-        ))
-        .await?;
+        let mut tx = self.store.begin_urgent(&grant.customer).await?;
+        if tx.change_family(grant, &id, |family| family.ended = family.ended.or(Some(reason))).await? {
+            let now = self.clock.now();
+            let actors = Actors::of(&self.registry.rules(), grant, now);
+            tx.record(&RecordEntry::new(actors, Event::SignOut { family: id, reason }, now))?;
+        }
         Ok(tx.commit().await?)
     }
 
@@ -214,17 +171,13 @@ impl Tokens {
         family: &TokenFamily,
         request: &TokenRequest<'_>,
     ) -> Result<Value, OAuthError> {
-        if request.client.signed && !family.confidential {
-            tx.change_family(grant, &family.id, |family| family.confidential = true).await?;
-        }
         let refresh = BearerSecret::random();
         tx.put_token(
             &refresh.hash(),
             &family.id,
             &RefreshToken { issued_at: self.clock.now(), rotated_at: None },
-        )
-        .await?;
-        self.issue(tx, grant, family, &family.scopes, request, &refresh).await
+        )?;
+        self.issue(tx, grant, family, Issuance::First, request, &refresh).await
     }
 
     /// Where the token that is asked for will work (RFC 8707 section 2.2).
@@ -239,20 +192,35 @@ impl Tokens {
     }
 
     /// Adds an access token and commits. On an error nothing is used up.
-    async fn issue(
+    pub(super) async fn issue(
         &self,
         mut tx: Tx,
         grant: &Grant,
         family: &TokenFamily,
-        scopes: &Scopes,
+        issuance: Issuance<'_>,
         request: &TokenRequest<'_>,
         refresh: &BearerSecret,
     ) -> Result<Value, OAuthError> {
         let resource = self.target(request.params, family.resource)?;
         let proof = request.proof(&self.registry.rules())?;
+        let mut changed = family.clone();
         if let Some(proof) = proof {
-            spend_dpop(&mut tx, proof).await?;
-            tx.change_family(grant, &family.id, |family| family.dpop_key = Some(proof.key)).await?;
+            tx.spend(OneTimeValue::DpopProof, proof.once);
+            changed.dpop_key = Some(proof.key);
+        }
+        let scopes = match issuance {
+            Issuance::First => {
+                changed.confidential |= request.client.signed;
+                &family.scopes
+            }
+            Issuance::Refresh(scopes) => {
+                changed.bound_late |= proof.is_some() && family.dpop_key.is_none();
+                scopes
+            }
+        };
+        // The transaction has read or made `family` itself, so this overwrites no other change.
+        if changed != *family {
+            tx.change_family(grant, &family.id, |stored| *stored = changed).await?;
         }
 
         let secret = BearerSecret::random();
@@ -266,7 +234,7 @@ impl Tokens {
             dpop_key,
             revoked: false,
         };
-        tx.put_token(&secret.hash(), &family.id, &token).await?;
+        tx.put_token(&secret.hash(), &family.id, &token)?;
         tx.commit().await?;
         Ok(json!({
             "access_token": secret.reveal(),

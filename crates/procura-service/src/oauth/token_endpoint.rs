@@ -42,12 +42,14 @@ impl TokenEndpoint {
         if grant_type == EXCHANGE_GRANT {
             return self.exchange(sent).await;
         }
+        if grant_type == "refresh_token" {
+            return self.tokens.refresh(sent, self.dpop_proof(sent)).await;
+        }
         let client = self.clients.authenticate(sent).await?;
         let request =
             TokenRequest { client, params: sent.params, address: sent.address, proof: self.dpop_proof(sent) };
         match (grant_type, &self.mediated) {
             (mediated::GRANT_TYPE, Some(mediated)) => mediated.sign_in(&request).await,
-            ("refresh_token", _) => self.tokens.refresh(&request).await,
             (device::GRANT_TYPE, _) => self.tokens.redeem_device_code(&request).await,
             _ => self.tokens.redeem_code(&request).await,
         }

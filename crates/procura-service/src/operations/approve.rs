@@ -7,11 +7,13 @@ use procura_formats::webauthn::Assertion;
 use procura_rules::app_key::AppSignature;
 use procura_rules::intent::{IntentKey, IssueError};
 use procura_rules::operation::{ApprovalSignature, ApproveError, Operation};
+use procura_store::{Round, retry_on_conflict};
 
 use super::{Operations, reload};
 use crate::error::ServiceError;
 
 /// A signature over an operation's terms, as it was sent. Nothing in it has been verified.
+#[derive(Clone)]
 pub enum CustomerSignature {
     /// From a passkey, on the approval page.
     Passkey(Assertion),
@@ -34,9 +36,18 @@ impl Operations {
         operation: &Operation,
         signature: CustomerSignature,
     ) -> Result<ApprovalOutcome, ServiceError> {
+        retry_on_conflict(|round| self.take_signature(round, operation, signature.clone())).await
+    }
+
+    async fn take_signature(
+        self: &Arc<Self>,
+        round: Round,
+        operation: &Operation,
+        signature: CustomerSignature,
+    ) -> Result<ApprovalOutcome, ServiceError> {
         let customer = operation.customer();
-        // The keys are read under the lock that "I lost my phone" takes, so a removed key signs nothing.
-        let mut tx = self.store.begin(customer).await?;
+        // The commit reads the keys again under the lock that "I lost my phone" takes, so a removed key signs nothing.
+        let mut tx = self.store.begin_round(customer, round).await?;
         let signature = match signature {
             CustomerSignature::Passkey(assertion) => {
                 ApprovalSignature::Passkey(assertion, tx.passkeys(customer).await?)
@@ -57,7 +68,7 @@ impl Operations {
             Some(key) => key,
             None => {
                 let key = IntentKey::generate(&rules, customer).map_err(failed)?;
-                tx.add_intent_key(customer, &key).await?;
+                tx.add_intent_key(customer, &key)?;
                 key
             }
         };
@@ -75,20 +86,17 @@ impl Operations {
     /// Revises a waiting payment's terms if it has begun or ceased to look like a repeat of another. Call this before
     /// the terms are shown.
     pub async fn update_duplicate_warning(&self, operation: Operation) -> Result<Operation, ServiceError> {
-        let rules = self.registry.rules();
-        let now = self.clock.now();
-        let keys = operation.repeat_keys();
-        let similar = self.store.read().await?.similar_operations(operation.customer(), &keys, now).await?;
-        // Most pages have nothing to change, and so need no lock.
-        if operation.clone().update_duplicate_warning(&rules, &similar, now).is_none() {
-            return Ok(operation);
-        }
-        let mut tx = self.store.begin(operation.customer()).await?;
-        let latest = reload(&mut tx, &operation).await?;
-        let similar = tx.similar_operations(latest.customer(), &keys, now).await?;
-        match latest.clone().update_duplicate_warning(&rules, &similar, now) {
-            Some(draft) => self.commit_step(tx, self.sign_offer(draft)?).await,
-            None => Ok(latest),
-        }
+        let operation = &operation;
+        retry_on_conflict(|round| async move {
+            let mut tx = self.store.begin_round(operation.customer(), round).await?;
+            let now = self.clock.now();
+            let latest = reload(&mut tx, operation).await?;
+            let similar = tx.similar_operations(latest.customer(), &latest.repeat_keys(), now).await?;
+            match latest.clone().update_duplicate_warning(&self.registry.rules(), &similar, now) {
+                Some(draft) => self.commit_step(tx, self.sign_offer(draft)?).await,
+                None => Ok(latest),
+            }
+        })
+        .await
     }
 }

@@ -1,7 +1,7 @@
 //! Operations: the writes that agents ask for, from the offer to the bank's answer.
 //!
-//! The rules decide each step in an operation's life. This service takes the customer's lock, signs, commits the step,
-//! and calls the bank.
+//! The rules decide each step in an operation's life. This service reads, signs, commits the step on condition that
+//! nothing which it read has changed, and calls the bank.
 
 mod approve;
 mod perform;
@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use procura_evidence::KeyPurpose;
 use procura_rules::operation::{Operation, OperationStep, RevisionDraft};
 use procura_rules::{CustomerId, GrantId, OperationId};
-use procura_store::{Connection, Store, Tx};
+use procura_store::{Connection, Store, Tx, retry_on_conflict};
 use tokio_util::task::TaskTracker;
 
 pub use self::approve::{ApprovalOutcome, CustomerSignature};
@@ -58,15 +58,37 @@ impl Operations {
         Ok(self.store.read().await?.sent_operations(grant, limit).await?)
     }
 
-    /// Applies a transition to an operation as it stands under its customer's lock.
+    /// Applies a transition to an operation as it stands in the store. The transition may be called more than once.
     pub(crate) async fn update(
         &self,
         operation: &Operation,
-        transition: impl FnOnce(Operation, Timestamp) -> Option<OperationStep>,
+        transition: impl Fn(Operation, Timestamp) -> Option<OperationStep> + Sync,
     ) -> Result<Operation, ServiceError> {
-        let mut tx = self.store.begin(operation.customer()).await?;
-        let latest = reload(&mut tx, operation).await?;
-        let Some(step) = transition(latest.clone(), self.clock.now()) else { return Ok(latest) };
+        let transition = &transition;
+        retry_on_conflict(|round| async move {
+            let mut tx = self.store.begin_round(operation.customer(), round).await?;
+            // The caller's copy is nearly always the latest, and the commit checks that it is.
+            if round.is_first()
+                && let Some(step) = transition(operation.clone(), self.clock.now())
+                && tx.assume_operation(operation)?
+            {
+                return self.commit_update(tx, operation, step).await;
+            }
+            let latest = reload(&mut tx, operation).await?;
+            match transition(latest.clone(), self.clock.now()) {
+                Some(step) => self.commit_update(tx, &latest, step).await,
+                None => Ok(latest),
+            }
+        })
+        .await
+    }
+
+    async fn commit_update(
+        &self,
+        tx: Tx,
+        latest: &Operation,
+        step: OperationStep,
+    ) -> Result<Operation, ServiceError> {
         let changed = self.commit_step(tx, step).await?;
         if changed.stored_state().status() != latest.stored_state().status() {
             self.activity.count_payment(&changed);
@@ -91,7 +113,7 @@ impl Operations {
         mut tx: Tx,
         step: OperationStep,
     ) -> Result<Operation, ServiceError> {
-        let changed = tx.apply(self.add_receipt(step)?).await?;
+        let changed = tx.apply(self.add_receipt(step)?)?;
         tx.commit().await?;
         Ok(changed)
     }

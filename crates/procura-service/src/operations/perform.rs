@@ -7,7 +7,7 @@ use procura_rules::bank::BankUpdate;
 use procura_rules::operation::{
     AttemptDecision, AttemptPlan, FreshLookups, Operation, OperationState, OperationStep,
 };
-use procura_store::{StoreError, Tx};
+use procura_store::{AttemptContext, Round, StoreError, Tx, retry_on_conflict};
 use tokio::sync::oneshot;
 
 use super::{MAX_DECISIONS, Operations, reload};
@@ -59,8 +59,11 @@ impl Operations {
         mut fresh: Option<FreshLookups>,
     ) -> Result<Operation, ServiceError> {
         for _ in 0..MAX_DECISIONS {
-            match self.attempt(operation, fresh.take()).await {
-                Err(ServiceError::Store(StoreError::Stale)) => self.registry.refresh().await?,
+            match retry_on_conflict(|round| self.attempt(round, operation, fresh.clone())).await {
+                Err(ServiceError::Store(StoreError::Stale)) => {
+                    fresh = None;
+                    self.registry.refresh().await?;
+                }
                 done => return done,
             }
         }
@@ -70,36 +73,52 @@ impl Operations {
     /// Checks the operation against the bank again, commits the start of an attempt, sends it, and stores the reply.
     async fn attempt(
         &self,
+        round: Round,
         operation: &Operation,
         fresh: Option<FreshLookups>,
     ) -> Result<Operation, ServiceError> {
-        let grant = self.store.read().await?.grant_for(operation).await?;
-        let (grant, epoch) = grant.ok_or_else(|| ServiceError::row_missing(operation.grant()))?;
         let rules = self.registry.rules();
-        let rechecked = match operation.prepare(&rules, &grant, epoch, fresh, self.clock.now()) {
-            AttemptPlan::Idle => return Ok(operation.clone()),
-            AttemptPlan::NoLongerAllowed(refusal) => {
-                return self.update(operation, |latest, now| latest.stop(&rules, &refusal, now)).await;
-            }
-            AttemptPlan::Ready(rechecked) => *rechecked,
-            AttemptPlan::Recheck(lookups) => self.bank.run(self.store.admit(*lookups).await?).await,
-        };
+        let (mut tx, mut context) = self.begin_attempt(round, operation).await?;
+        let rechecked =
+            match operation.prepare(&rules, &context.grant, context.epoch, fresh, self.clock.now()) {
+                AttemptPlan::Idle => return Ok(operation.clone()),
+                AttemptPlan::NoLongerAllowed(refusal) => {
+                    return match context.operation.clone().stop(&rules, &refusal, self.clock.now()) {
+                        Some(step) => self.commit_step(tx, step).await,
+                        None => Ok(context.operation),
+                    };
+                }
+                AttemptPlan::Ready(rechecked) => *rechecked,
+                AttemptPlan::Recheck(lookups) => {
+                    // No transaction waits for the bank.
+                    drop(tx);
+                    let rechecked = self.bank.run(self.store.admit(*lookups).await?).await;
+                    (tx, context) = self.begin_attempt(round, operation).await?;
+                    rechecked
+                }
+            };
 
-        // The limits are taken under the customer's lock, in the commit that yields the permit to send.
-        let mut tx = self.store.begin(operation.customer()).await?;
-        let latest = reload(&mut tx, operation).await?;
-        let now = self.clock.now();
-        let recent = tx.recent_payments(&latest, now).await?;
-        match rechecked.start(latest.clone(), &recent, now) {
-            AttemptDecision::Leave => Ok(latest),
+        // The limits are taken in the commit that yields the permit to send.
+        match rechecked.start(context.operation.clone(), &context.recent, self.clock.now()) {
+            AttemptDecision::Leave => Ok(context.operation),
             AttemptDecision::Stop(step) => self.commit_step(tx, *step).await,
             AttemptDecision::Revise(draft) => self.commit_step(tx, self.sign_offer(*draft)?).await,
             AttemptDecision::Send(launch) => {
-                let permit = tx.launch(*launch).await?;
+                let (launched, permit) = tx.launch(*launch).await?;
                 let outcome = self.bank.run(permit).await;
-                self.record_bank_reply(operation, outcome).await
+                self.record_bank_reply(&launched, outcome).await
             }
         }
+    }
+
+    async fn begin_attempt(
+        &self,
+        round: Round,
+        operation: &Operation,
+    ) -> Result<(Tx, AttemptContext), ServiceError> {
+        let mut tx = self.store.begin_round(operation.customer(), round).await?;
+        let context = tx.attempt_context(operation, self.clock.now()).await?;
+        Ok((tx, context))
     }
 
     /// Stores what the bank said about an operation, in reply to an attempt or to a look-up.
@@ -108,7 +127,9 @@ impl Operations {
         operation: &Operation,
         outcome: BankUpdate,
     ) -> Result<Operation, ServiceError> {
-        self.update(operation, |latest, now| latest.apply_bank_update(&self.registry.rules(), outcome, now))
-            .await
+        self.update(operation, |latest, now| {
+            latest.apply_bank_update(&self.registry.rules(), outcome.clone(), now)
+        })
+        .await
     }
 }

@@ -155,9 +155,9 @@ impl Proofs {
             used: false,
         };
         let stored = async {
-            let mut tx = self.store.begin(customer).await?;
+            let mut tx = self.store.begin_optimistic().await?;
             // The challenge is kept past its expiry, so that a late answer can be told why it is refused.
-            tx.put_expiring_value(&storage_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE).await?;
+            tx.put_expiring_value(&storage_key(&nonce), &challenge, expires_at + CHALLENGE_LIFE)?;
             tx.commit().await
         };
         stored.await.map(|()| signed).map_err(fail_closed)

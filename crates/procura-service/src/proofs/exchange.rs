@@ -49,7 +49,7 @@ impl Proofs {
         let life = fresh_for.unwrap_or_default().min(self.verifier.token_life);
         let token =
             VerificationToken { session: session.clone(), expires_at: proof.verified_at + life, proof };
-        tx.put_token(&secret.hash(), family, &token).await?;
+        tx.put_token(&secret.hash(), family, &token)?;
         tx.commit().await?;
         Ok(json!({
             "access_token": secret.reveal(),

@@ -5,12 +5,9 @@ use jiff::SignedDuration;
 use procura_formats::Digest;
 use procura_rules::proof::{CHALLENGE_LIFE, ProofFault};
 use procura_rules::{Code, Refusal};
-use procura_store::Tx;
 use serde_json::{Value, json};
 
-use super::verify::UnverifiedProof;
 use super::{ProofFailure, Proofs};
-use crate::error::ServiceError;
 use crate::secret::BearerSecret;
 use crate::urls::PROOF_RESULTS_PATH;
 
@@ -19,17 +16,6 @@ const MAX_PER_NONCE: u8 = 5;
 
 fn storage_key(uri: &str) -> Digest {
     Digest::of_parts(&[b"result reference", uri.as_bytes()])
-}
-
-/// Counts one more stored result against its challenge. False if the challenge has had its share.
-async fn reserve_result_slot(tx: &mut Tx, unverified: &UnverifiedProof) -> Result<bool, ServiceError> {
-    for slot in 0..MAX_PER_NONCE {
-        let id = Digest::of_parts(&[b"result place", unverified.nonce.as_bytes(), &[slot]]);
-        if tx.use_once(&id, unverified.challenge.expires_at + CHALLENGE_LIFE).await? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Proofs {
@@ -45,18 +31,20 @@ impl Proofs {
         }
         let uri = self.urls.at(&format!("{PROOF_RESULTS_PATH}/{}", BearerSecret::random().reveal()));
         let expires_at = self.clock.now() + LIFE;
-        let mut tx = self.store.begin_on(None, None).await?;
-        if !reserve_result_slot(&mut tx, &unverified).await? {
+        let count_key = Digest::of_parts(&[b"result count", unverified.nonce.as_bytes()]);
+        let mut tx = self.store.begin_on(None, Some(count_key)).await?;
+        let count: u8 = tx.expiring_value(&count_key, self.clock.now()).await?.unwrap_or(0);
+        if count >= MAX_PER_NONCE {
             let text =
                 format!("This request has had its {MAX_PER_NONCE} results. Repeat the call for a new one.");
             return Err(ProofFailure::Outage(Refusal::new(Code::RateLimited, text)));
         }
+        tx.put_expiring_value(&count_key, &(count + 1), challenge.expires_at + CHALLENGE_LIFE)?;
         tx.put_expiring_value(
             &storage_key(&uri),
             &self.keys.seal.seal(&[PROOF_RESULTS_PATH, &uri], result),
             expires_at,
-        )
-        .await?;
+        )?;
         tx.commit().await?;
         Ok(json!({ "credential_result_uri": uri, "expires_at": expires_at }))
     }
@@ -67,7 +55,7 @@ impl Proofs {
         let mut tx = self.store.begin_on(None, Some(key)).await?;
         let sealed: String =
             tx.expiring_value(&key, self.clock.now()).await?.ok_or(ProofFault::UnknownReference)?;
-        tx.remove_expiring_value(&key).await?;
+        tx.remove_expiring_value(&key);
         tx.commit().await?;
         Ok(self.keys.seal.open(&[PROOF_RESULTS_PATH, uri], &sealed).ok_or(ProofFault::UnknownReference)?)
     }

@@ -30,6 +30,7 @@ pub struct UnverifiedProof {
 }
 
 /// The identity proof that came with a call, checked as far as it can be outside the call's transaction.
+#[derive(Clone)]
 pub(crate) enum PresentedProof {
     /// A credential that verifies, and whose nonce is still to be spent.
     Credential {
@@ -79,7 +80,7 @@ impl Proofs {
         }
     }
 
-    /// Finishes the check under the customer's lock, so that a nonce works once and a token ends with its grant.
+    /// Finishes the check in the call's transaction, so that a nonce works once and a token ends with its grant.
     pub(crate) async fn confirm(
         &self,
         tx: &mut Tx,
@@ -122,7 +123,7 @@ impl Proofs {
         let RecordedProof { mut tx, accepted } = self.prove(unverified).await?;
         let Some(operation) = tx.operation(id).await? else { return Ok(false) };
         if let Some(step) = operation.prove(&self.registry.rules(), &accepted, self.clock.now()) {
-            tx.apply(step).await?;
+            tx.apply(step)?;
         }
         tx.commit().await?;
         Ok(true)
@@ -151,7 +152,7 @@ impl Proofs {
             if !self.spend_nonce(&mut tx, &unverified.nonce).await? {
                 return Err(ProofFault::Replayed.into());
             }
-            tx.record(&self.entry_of(challenge, &grant, accepted.event())).await?;
+            tx.record(&self.entry_of(challenge, &grant, accepted.event()))?;
             Ok(RecordedProof { tx, accepted })
         };
         match proven.await {
@@ -294,7 +295,7 @@ impl Proofs {
             return Ok(false);
         };
         let until = challenge.expires_at + CHALLENGE_LIFE;
-        tx.put_expiring_value(&key, &ProofChallenge { used: true, ..challenge }, until).await?;
+        tx.put_expiring_value(&key, &ProofChallenge { used: true, ..challenge }, until)?;
         Ok(true)
     }
 

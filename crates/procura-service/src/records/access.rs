@@ -5,7 +5,7 @@ use procura_rules::grant::Grant;
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::{CustomerId, Name};
 
-use super::{Records, read};
+use super::{RecordFilter, Records, read};
 use crate::error::StaffError;
 
 /// One entry in the report of who has had access to a customer's data. A grant's terms come before the calls that were
@@ -71,7 +71,7 @@ impl Records {
         mut each: impl FnMut(DataAccess<'_>) -> Result<(), E>,
     ) -> Result<(), E> {
         for chain in self.chains_of(customer).await? {
-            let mut pages = self.pages(&chain, &[], i64::MAX);
+            let mut pages = self.pages(&chain, RecordFilter::All, i64::MAX);
             let mut terms = None::<Box<Grant>>;
             while let Some(records) = pages.next().await? {
                 for record in &records {

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use procura_evidence::KeyPurpose;
 use procura_formats::log::{Checkpoint, LogError, MerkleTree, ProofPath, TreeHead};
+use procura_rules::record::Chain;
 use procura_store::Store;
 
 use crate::clock::Clock;
@@ -12,7 +13,9 @@ use crate::error::{ServiceError, StaffError};
 use crate::keys::{KeySigner, Keys};
 use crate::urls::Urls;
 
-const BATCHES_AT_ONCE: u16 = 200;
+const RECORDS_AT_ONCE: u16 = 8192;
+/// How many times to extend the log while waiting for a record to enter it. Only a log that has stood still needs many.
+const MAX_ROUNDS: usize = 10_000;
 
 pub(crate) fn log_damaged(error: LogError) -> StaffError {
     StaffError::Damaged(format!(
@@ -69,7 +72,7 @@ impl TransparencyLog {
     /// Adds some of the waiting records to the log, and signs a new checkpoint. True if more may be waiting.
     pub async fn advance(&self) -> Result<bool, StaffError> {
         let last = self.checkpoint().await?;
-        let batches = self.store.read().await?.unlogged_batches(BATCHES_AT_ONCE).await?;
+        let batches = self.store.read().await?.unlogged_batches(RECORDS_AT_ONCE).await?;
         let mut tree = match &last {
             Some(_) if batches.is_empty() => return Ok(false),
             Some(last) => self.tree(last, &[]).await?,
@@ -82,7 +85,29 @@ impl TransparencyLog {
             .map_or_else(|| format!("{}/log", self.urls.authority()), |last| last.origin().to_owned());
         let next = self.sign_checkpoint(&origin, tree.head().map_err(log_damaged)?)?;
         let is_ours = self.store.extend_log(last.as_ref(), &batches, &tree, &next).await?;
-        Ok(!is_ours || batches.len() == usize::from(BATCHES_AT_ONCE))
+        // A batch whose records are gone counts as one row.
+        let rows: usize = batches.iter().map(|batch| batch.hashes.len().max(1)).sum();
+        Ok(!is_ours || rows > usize::from(RECORDS_AT_ONCE / 2))
+    }
+
+    /// The position in the log of each of these records of a chain. If no node has logged them yet, this does.
+    pub(crate) async fn positions(&self, chain: &Chain, numbers: &[i64]) -> Result<Vec<u64>, StaffError> {
+        let mut may_come = true;
+        let mut missing = 0;
+        for _ in 0..MAX_ROUNDS {
+            let leaves = self.store.read().await?.leaves(chain, numbers).await?;
+            match numbers.iter().map(|number| leaves.get(number).copied().ok_or(*number)).collect() {
+                Ok(positions) => return Ok(positions),
+                Err(number) => missing = number,
+            }
+            if !may_come {
+                break;
+            }
+            may_come = self.advance().await?;
+        }
+        Err(StaffError::Damaged(format!(
+            "record {missing} of {chain} is not in the log. Run `procura log verify`"
+        )))
     }
 
     /// A restored store has forgotten its latest checkpoints, and no log may sign one that is inconsistent with those

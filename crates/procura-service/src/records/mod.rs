@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use procura_rules::OperationId;
 use procura_rules::dispute::DisputedOperations;
 use procura_rules::operation::Operation;
-use procura_rules::record::{Chain, ChainHead, Record, RecordClass, RecordEntry};
+use procura_rules::record::{Chain, ChainHead, Record, RecordEntry};
 use procura_store::Store;
 
 pub use self::access::DataAccess;
@@ -57,7 +57,7 @@ impl Records {
             StaffError::Damaged(format!("record {} of {chain} {problem}", head.length + 1))
         };
         let mut head = ChainHead::EMPTY;
-        let mut pages = self.pages(chain, &[], end.length);
+        let mut pages = self.pages(chain, RecordFilter::All, end.length);
         while head.length < end.length {
             for record in &pages.next().await?.ok_or_else(|| damaged(head, "is missing"))? {
                 head = head.follow(&name, record).ok_or_else(|| damaged(head, "is not sound"))?;
@@ -67,22 +67,25 @@ impl Records {
         Ok(())
     }
 
-    /// A chain's records up to number `last`, a page at a time. With `classes`, only those.
-    pub(crate) fn pages<'a>(
-        &'a self,
-        chain: &'a Chain,
-        classes: &'a [RecordClass],
-        last: i64,
-    ) -> RecordPages<'a> {
-        RecordPages { store: &self.store, chain, classes, after: 0, last }
+    /// A chain's records up to number `last`, a page at a time.
+    pub(crate) fn pages<'a>(&'a self, chain: &'a Chain, filter: RecordFilter, last: i64) -> RecordPages<'a> {
+        RecordPages { store: &self.store, chain, filter, after: 0, last }
     }
+}
+
+/// Which of a chain's records to read.
+#[derive(Clone, Copy)]
+pub(crate) enum RecordFilter {
+    All,
+    Core,
+    Routine,
 }
 
 /// Reads a chain a page at a time, and holds no connection in between.
 pub(crate) struct RecordPages<'a> {
     store: &'a Store,
     chain: &'a Chain,
-    classes: &'a [RecordClass],
+    filter: RecordFilter,
     after: i64,
     last: i64,
 }
@@ -90,9 +93,10 @@ pub(crate) struct RecordPages<'a> {
 impl RecordPages<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Record>>, StaffError> {
         let mut store = self.store.read().await?;
-        let mut records = match self.classes {
-            [] => store.records(self.chain, self.after, PAGE_SIZE).await?,
-            classes => store.records_of(self.chain, classes, self.after, PAGE_SIZE).await?,
+        let mut records = match self.filter {
+            RecordFilter::All => store.records(self.chain, self.after, PAGE_SIZE).await?,
+            RecordFilter::Core => store.core_records(self.chain, self.after, PAGE_SIZE).await?,
+            RecordFilter::Routine => store.routine_records(self.chain, self.after, PAGE_SIZE).await?,
         };
         records.retain(|record| record.number <= self.last);
         self.after = records.last().map_or(self.last, |record| record.number);

@@ -11,6 +11,7 @@ use procura_rules::record::Initiator;
 use procura_store::Store;
 
 use super::customer_id::CustomerIds;
+use crate::agents::RegistryCache;
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::grants::Grants;
@@ -45,6 +46,7 @@ pub struct CustomerSessions {
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) seal: SealKey,
+    pub(crate) registry: Arc<RegistryCache>,
     pub(crate) grants: Arc<Grants>,
     /// Which claim of an ID token names the customer.
     pub customer_ids: CustomerIds,
@@ -65,11 +67,15 @@ impl CustomerSessions {
         let mut tx = self.store.begin(customer).await?;
         let now = self.clock.now();
         let mut history = tx.login_history(customer).await?;
+        // A restore forgets which logins were revoked.
+        if let Some(restored_at) = self.registry.rules().registry.restored_at {
+            history.revoke_up_to(restored_at);
+        }
         let binds_subject = self.customer_ids.may_be_reused;
         let outcome = match history.admit(subject, authentication, binds_subject, SESSION_LIFE, now) {
             Ok(()) => {
                 let secret = BearerSecret::random();
-                tx.add_browser_session(&secret.hash(), login, now + SESSION_LIFE).await?;
+                tx.add_browser_session(&secret.hash(), login, now + SESSION_LIFE)?;
                 Ok(secret)
             }
             // The id may now lead to another person's accounts, which the earlier holder must not reach.
@@ -77,12 +83,12 @@ impl CustomerSessions {
                 for grant in tx.open_grants(customer).await? {
                     self.grants.end_grant(&mut tx, grant, &Initiator::Gateway, now).await?;
                 }
-                tx.end_browser_sessions(customer).await?;
+                tx.end_browser_sessions(customer);
                 Err(refusal)
             }
             Err(refusal) => return Ok(Err(refusal)),
         };
-        tx.put_login_history(customer, &history).await?;
+        tx.put_login_history(customer, &history)?;
         tx.commit().await?;
         Ok(outcome)
     }
@@ -90,7 +96,7 @@ impl CustomerSessions {
     /// Signs one browser out.
     pub async fn end(&self, session: &BrowserSession) -> Result<(), ServiceError> {
         let mut tx = self.store.begin(session.customer()).await?;
-        tx.end_browser_session(&session.cookie).await?;
+        tx.end_browser_session(&session.cookie);
         Ok(tx.commit().await?)
     }
 

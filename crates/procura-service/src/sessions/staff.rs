@@ -40,8 +40,8 @@ impl StaffSessions {
         let secret = BearerSecret::random();
         let mut tx = self.store.begin_shared(None).await?;
         let now = self.clock.now();
-        tx.put_expiring_value(&storage_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE).await?;
-        tx.record(&staff.who.record_of_staff_action(StaffAction::SignedIn(staff.role), now)).await?;
+        tx.put_expiring_value(&storage_key(secret.reveal()), staff, now + STAFF_SESSION_LIFE)?;
+        tx.record(&staff.who.record_of_staff_action(StaffAction::SignedIn(staff.role), now))?;
         tx.commit().await?;
         Ok(secret)
     }
@@ -60,7 +60,7 @@ impl StaffSessions {
     /// Signs one browser out.
     pub async fn end(&self, session: StaffSession) -> Result<(), ServiceError> {
         let mut tx = self.store.begin_on(None, Some(session.key)).await?;
-        tx.remove_expiring_value(&session.key).await?;
+        tx.remove_expiring_value(&session.key);
         Ok(tx.commit().await?)
     }
 }

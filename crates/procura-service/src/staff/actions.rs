@@ -10,7 +10,7 @@ use procura_rules::regulation_e::Circumstances;
 use procura_rules::staff::{self, AuthorizedRequest, SettledOutcome, StaffAction, StaffRequest};
 use procura_rules::text::{day, moment};
 use procura_rules::{CustomerId, DisputeId, OperationId};
-use procura_store::{Store, Tx};
+use procura_store::{Round, Store, Tx, retry_on_conflict};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
@@ -96,7 +96,11 @@ impl StaffActions {
                     .to_owned()
             }
             StaffRequest::Settle { operation, outcome, reference, reason } => {
-                self.settle(&who, operation, outcome, reference.as_deref(), &reason).await?
+                let reference = reference.as_deref();
+                retry_on_conflict(|round| {
+                    self.settle(round, &who, operation.clone(), outcome, reference, &reason)
+                })
+                .await?
             }
             StaffRequest::OpenDispute {
                 operations,
@@ -169,6 +173,12 @@ impl StaffActions {
         Ok(StaffActionOutcome { message, dispute: None })
     }
 
+    /// Waits until a failover could not lose what this process has done without a node noticing. A command calls it
+    /// before it reports success.
+    pub async fn wait_for_witness(&self) -> Result<(), StaffError> {
+        Ok(self.store.wait_for_witness().await?)
+    }
+
     /// Describes a dispute as it now stands, since its facts may not be those that staff have just typed.
     async fn dispute_done(&self, dispute: Dispute) -> Result<StaffActionOutcome, StaffError> {
         let Dispute { id, circumstances, .. } = &dispute;
@@ -230,13 +240,14 @@ impl StaffActions {
         staff_action: StaffAction,
     ) -> Result<Tx, StaffError> {
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.record_of_staff_action(staff_action, self.clock.now())).await?;
+        tx.record(&who.record_of_staff_action(staff_action, self.clock.now()))?;
         Ok(tx)
     }
 
     /// Stores the outcome that staff have found for an operation, and returns the message for them.
     async fn settle(
         &self,
+        round: Round,
         who: &Initiator,
         id: OperationId,
         outcome: SettledOutcome,
@@ -246,7 +257,7 @@ impl StaffActions {
         let operation = self.records.operation(&id).await?;
         let customer = operation.customer().clone();
         let reason = staff::reason(reason)?;
-        let mut tx = self.store.begin_shared(Some(&customer)).await?;
+        let mut tx = self.store.begin_shared_round(&customer, round).await?;
         let latest = reload(&mut tx, &operation).await?;
         let status_before = latest.stored_state().status();
         let staff_action = if status_before != OperationStatus::Unknown {
@@ -255,16 +266,14 @@ impl StaffActions {
             StaffAction::Settled { operation: id, customer, outcome, reason }
         };
         let message = format!("{staff_action}.");
-        tx.record(&who.record_of_staff_action(staff_action, self.clock.now())).await?;
-        let settled = tx
-            .apply(self.operations.add_receipt(latest.settle(
-                &self.registry.rules(),
-                who,
-                outcome,
-                reference,
-                self.clock.now(),
-            )?)?)
-            .await?;
+        tx.record(&who.record_of_staff_action(staff_action, self.clock.now()))?;
+        let settled = tx.apply(self.operations.add_receipt(latest.settle(
+            &self.registry.rules(),
+            who,
+            outcome,
+            reference,
+            self.clock.now(),
+        )?)?)?;
         if let Some(reference) = settled.reference() {
             let bearers = tx.operations_by_reference(reference, MAX_ROWS).await?;
             if let Some(other) =

@@ -7,7 +7,7 @@ use super::Services;
 use crate::authentication::CallerAuthenticator;
 use crate::bank::{BankClient, BankService};
 use crate::calls::{Calls, customer_cache};
-use crate::clock::Clock;
+use crate::clock::{Clock, SharedClock};
 use crate::config::Config;
 use crate::error::StartError;
 use crate::fetch::Fetcher;
@@ -86,12 +86,9 @@ impl NodeServices {
         secrets: NodeSecrets,
     ) -> Result<(Services, Self), StartError> {
         let NodeSecrets { keys, bank_services, fetcher, verifier, webhook_receiver } = secrets;
-        let services = Services::assemble(config, clock, &Arc::new(keys), bank_services).await?;
-        if services.store.read().await?.is_half_restored().await? {
-            let text = "a restore of this store was interrupted. Run `procura restore` again to finish it";
-            return Err(StartError::Setting(text.to_owned()));
-        }
+        let services = Services::assemble(config, clock, &Arc::new(keys), bank_services, false).await?;
         let node = Self::assemble(config, &services, fetcher, verifier, webhook_receiver);
+        node.jobs.heartbeat().await?;
         node.customer_sessions.disconnect_contact_addresses().await?;
         Ok((services, node))
     }
@@ -122,6 +119,7 @@ impl NodeServices {
         } = services;
         let seal = &keys.seal;
         let tasks = &operations.tasks;
+        let shared_clock = SharedClock::new(clock.clone());
         let customer_ids = CustomerIds::new(config);
         let fetcher = &Arc::new(fetcher);
         let tallies = &Arc::new(RefusalTallies::new(store.clone(), clock.clone()));
@@ -138,6 +136,7 @@ impl NodeServices {
         });
         let tokens = &Arc::new(Tokens {
             store: store.clone(),
+            shared_clock: shared_clock.clone(),
             clock: clock.clone(),
             seal: seal.clone(),
             urls: urls.clone(),
@@ -231,6 +230,7 @@ impl NodeServices {
             },
             consents: Consents {
                 store: store.clone(),
+                shared_clock: shared_clock.clone(),
                 clock: clock.clone(),
                 urls: urls.clone(),
                 registry: Arc::clone(registry),
@@ -246,6 +246,7 @@ impl NodeServices {
             },
             customer_sessions: CustomerSessions {
                 store: store.clone(),
+                registry: Arc::clone(registry),
                 clock: clock.clone(),
                 seal: seal.clone(),
                 grants: Arc::clone(grants),
@@ -254,6 +255,7 @@ impl NodeServices {
             staff_sessions: StaffSessions { store: store.clone(), clock: clock.clone(), seal: seal.clone() },
             jobs: BackgroundJobs {
                 store: store.clone(),
+                shared_clock: shared_clock.clone(),
                 clock: clock.clone(),
                 registry: Arc::clone(registry),
                 keys: Arc::clone(keys),

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use procura_formats::webauthn::RelyingParty;
 use procura_rules::Rules;
-use procura_store::{Store, WebhookBuilder};
+use procura_store::{Store, StoreOptions, WebhookBuilder};
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
@@ -25,7 +26,7 @@ use crate::mandates::Mandates;
 use crate::metrics::Metrics;
 use crate::notices::Notices;
 use crate::operations::Operations;
-use crate::packages::Packages;
+use crate::packages::{MAX_PACKAGES_AT_ONCE, Packages};
 use crate::proofs::credential_issuers;
 use crate::records::{Records, TransparencyLog};
 use crate::restore::Restorer;
@@ -86,10 +87,19 @@ impl Services {
     /// Opens a store that exists already, for a command. Without the credentials for the bank's API everything still
     /// works, except asking for a payment's latest status.
     pub async fn open(config: &Config, clock: Clock) -> Result<Self, StartError> {
+        Self::open_existing(config, clock, false).await
+    }
+
+    /// As [`Self::open`], for the commands that mend a store which has stopped. These services may write to it.
+    pub async fn open_for_repair(config: &Config, clock: Clock) -> Result<Self, StartError> {
+        Self::open_existing(config, clock, true).await
+    }
+
+    async fn open_existing(config: &Config, clock: Clock, is_for_repair: bool) -> Result<Self, StartError> {
         let keys = Keys::open(config, clock.now())?;
         config.existing_database().await?;
         let bank_services = BankClient::load_services(config).unwrap_or_default();
-        Self::assemble(config, &clock, &Arc::new(keys), bank_services).await
+        Self::assemble(config, &clock, &Arc::new(keys), bank_services, is_for_repair).await
     }
 
     pub(super) async fn assemble(
@@ -97,11 +107,13 @@ impl Services {
         clock: &Clock,
         keys: &Arc<Keys>,
         bank_services: BTreeMap<String, BankService>,
+        is_for_repair: bool,
     ) -> Result<Self, StartError> {
         let urls = Urls::new(config.public_url());
         let mut rules = configured_rules(config, &urls, keys)?;
-        let announce = config.file.webhooks.is_some().then_some::<WebhookBuilder>(webhooks::announce);
-        let store = Store::open_with_webhooks(&config.database()?, announce).await?;
+        let webhook_builder = config.file.webhooks.is_some().then_some::<WebhookBuilder>(webhooks::announce);
+        let store =
+            Store::open_with(&config.database()?, StoreOptions { webhook_builder, is_for_repair }).await?;
         keys.check_store(&store).await?;
         rules.registry = store.read().await?.agent_registry_after(0).await?.unwrap_or_default();
 
@@ -177,6 +189,7 @@ impl Services {
             clock: clock.clone(),
             registry: Arc::clone(registry),
             records: Arc::clone(records),
+            log: Arc::clone(log),
             retention: config.file.retention.clone(),
         });
 
@@ -194,11 +207,13 @@ impl Services {
                 records: Arc::clone(records),
                 log: Arc::clone(log),
                 operations: Arc::clone(operations),
+                at_once: Semaphore::new(MAX_PACKAGES_AT_ONCE),
                 bank_name: config.brand.name.clone(),
                 calendar: calendar.clone(),
             },
             auditor: Auditor { store: store.clone(), records: Arc::clone(records), log: Arc::clone(log) },
             restorer: Restorer {
+                customer_keys: Arc::clone(customer_keys),
                 store: store.clone(),
                 clock: clock.clone(),
                 registry: Arc::clone(registry),

@@ -28,5 +28,6 @@ async fn nothing_is_erased_before_its_time_or_during_a_hold() {
     services.holds.release(&OPERATOR, &customer()).await.unwrap();
     let erased = services.erasure.erase_customer(&OPERATOR, &customer()).await.unwrap().erased;
     assert!(erased > 0);
-    assert_eq!(services.auditor.audit(|_, _| {}).await.unwrap().erased, erased);
+    let audited = services.auditor.audit(|_, _| {}).await.unwrap();
+    assert!(audited.erased > 0 && audited.pruned > 0 && audited.erased + audited.pruned == erased);
 }

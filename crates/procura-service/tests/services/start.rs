@@ -53,8 +53,8 @@ async fn a_restored_store_serves_only_once_its_grants_are_ended() {
     assert!(start_error(&deployment, "restored.db").await.contains("Run `procura restore` again"));
     assert_eq!(loader.load(backup.as_slice()).await.unwrap(), LoadOutcome::AlreadyLoaded);
 
-    let services = Services::open(&config, deployment.clock()).await.unwrap();
-    assert_eq!(services.restorer.finish_restore(&OPERATOR).await.unwrap(), 1);
+    let services = Services::open_for_repair(&config, deployment.clock()).await.unwrap();
+    assert_eq!(services.restorer.finish_restore(&OPERATOR).await.unwrap().grants, 1);
     let node = deployment.try_node("restored.db").await.unwrap();
     assert_eq!(node.read_balance(&tokens, CHECKING).await, Err(Code::InvalidToken));
 }

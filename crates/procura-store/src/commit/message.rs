@@ -6,8 +6,8 @@ use procura_rules::record::RecordEntry;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::db::sql::{json, millis, query};
-use crate::{Connection, Result};
+use crate::Result;
+use crate::db::sql::{SqlQuery, json, millis, query};
 
 /// A function that gives the body of the webhook for a record, or `None` if the bank need not hear of it.
 pub type WebhookBuilder = fn(&RecordEntry) -> Option<Value>;
@@ -25,13 +25,10 @@ impl NewMessage {
         let id = format!("msg_{:032x}", u128::from_be_bytes(random::bytes()));
         Ok(Self { id, body: json(body)?, created_at })
     }
-}
 
-impl Connection {
-    pub(crate) async fn queue_webhook(&mut self, message: &NewMessage) -> Result<()> {
+    /// The statement that queues this as a webhook.
+    pub(super) fn queue_webhook(&self) -> SqlQuery {
         let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
-        let statement =
-            query(sql).bind(message.id.as_str()).bind(millis(message.created_at)).bind(message.body.as_str());
-        self.run(statement).await.map(drop)
+        query(sql).bind(self.id.as_str()).bind(millis(self.created_at)).bind(self.body.as_str())
     }
 }

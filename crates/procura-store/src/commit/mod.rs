@@ -1,96 +1,132 @@
-//! The group commit, through which every write goes. One task owns the connection that writes. It takes every job that
-//! is waiting, locks their customers in a fixed order, runs the jobs in one database transaction, and answers them all
-//! after one flush to disk. A job is either a record or a [`Tx`]. A `Tx` borrows the connection for one turn, inside a
-//! savepoint, so that it can fail without failing the batch.
+//! Transactions, through which every write goes. [`Tx`] explains the two kinds, `group` commits many optimistic ones
+//! together, and `change` checks and writes both kinds in two round trips.
 
 mod append;
-mod committer;
-mod job;
+mod change;
+mod group;
+mod local_locks;
 mod locks;
 mod message;
 mod permit;
-mod thread;
+mod retry;
 mod tx;
+mod writer;
 
 use std::sync::Arc;
 
-use procura_formats::Digest;
-use procura_rules::CustomerId;
 use procura_rules::record::RecordEntry;
-use tokio::sync::{mpsc, oneshot};
 
-pub(crate) use self::append::MAX_BATCH_RECORDS;
 use self::append::PreparedRecord;
-use self::committer::Committer;
-use self::job::{CommitJob, TurnRequest, wait_for_commit, wait_for_turn};
-pub(crate) use self::locks::{SHARED_LOCK, lock_number};
+pub(crate) use self::append::{Appender, MAX_BATCH_RECORDS};
+use self::change::Change;
+use self::group::GroupCommit;
+use self::local_locks::{LocalLock, LocalLocks};
+pub(crate) use self::locks::{Locks, SHARED_LOCK};
 pub(crate) use self::message::NewMessage;
 pub use self::message::WebhookBuilder;
 pub use self::permit::Permit;
-use self::thread::CommitThread;
+pub use self::retry::{MayConflict, Round, retry_on_conflict};
 pub use self::tx::Tx;
-use crate::db::connection::ConnectionPool;
-use crate::db::writer_file_lock::WriterFileLock;
-use crate::{Result, StoreError};
+pub(crate) use self::writer::Writer;
+use crate::db::pool::{ConnectionPool, ConnectionSource};
+use crate::db::read_set::ReadSet;
+use crate::{Connection, Result};
 
-const MAX_QUEUED: usize = 4096;
+/// How many connections each kind of write may use at once.
+struct WriteConnections {
+    record_lanes: usize,
+    row_lanes: usize,
+    /// For changes that wait for a lock.
+    waiting: usize,
+    /// For locked transactions.
+    ordinary: usize,
+    urgent: usize,
+}
 
-/// Which queue a job waits in. Urgent jobs have their own, so that a flood of calls cannot hold up a disconnect.
-#[derive(Clone, Copy)]
-pub(crate) enum CommitQueue {
+impl WriteConnections {
+    /// These all share SQLite's one connection that writes, in the order in which they ask. So an urgent transaction
+    /// waits for at most three others.
+    const SQLITE: Self = Self { record_lanes: 1, row_lanes: 0, waiting: 1, ordinary: 1, urgent: 1 };
+
+    /// One lane of each kind keeps about four cores busy.
+    fn postgres() -> Self {
+        let lanes = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 4).clamp(1, 4));
+        Self { record_lanes: lanes, row_lanes: lanes, waiting: 3, ordinary: 6, urgent: 3 }
+    }
+}
+
+/// Which connections a locked transaction waits for. Urgent ones have their own, so that no flood of calls can hold up
+/// a disconnect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Priority {
     Urgent,
     Ordinary,
 }
 
-/// The handle through which jobs are sent to the task that commits them.
-#[derive(Clone, Debug)]
-pub(crate) struct GroupCommit {
-    urgent: mpsc::Sender<CommitJob>,
-    ordinary: mpsc::Sender<CommitJob>,
+/// Begins and commits one process's transactions.
+#[derive(Debug)]
+pub(crate) struct Transactions {
+    pub(crate) writer: Arc<Writer>,
+    group: GroupCommit,
+    ordinary: ConnectionPool,
+    urgent: ConnectionPool,
+    local_locks: Arc<LocalLocks>,
     webhook_builder: Option<WebhookBuilder>,
 }
 
-impl GroupCommit {
+impl Transactions {
     pub(crate) fn start(
-        pool: ConnectionPool,
-        writer_file_lock: WriterFileLock,
+        source: &ConnectionSource,
+        writer: Writer,
         webhook_builder: Option<WebhookBuilder>,
-    ) -> Result<Self> {
-        let thread =
-            if let ConnectionPool::Sqlite(_) = pool { CommitThread::spawn()? } else { CommitThread::NONE };
-        let (urgent, first) = mpsc::channel(MAX_QUEUED);
-        let (ordinary, others) = mpsc::channel(MAX_QUEUED);
-        let committer =
-            Committer { pool, thread, writer_file_lock, webhook_builder, connection: Arc::default() };
-        tokio::spawn(Arc::new(committer).run(first, others));
-        Ok(Self { urgent, ordinary, webhook_builder })
+    ) -> Self {
+        let sizes =
+            if source.dialect().is_server { WriteConnections::postgres() } else { WriteConnections::SQLITE };
+        let writer = Arc::new(writer);
+        Self {
+            group: GroupCommit::start(
+                Arc::clone(&writer),
+                source.pool(sizes.record_lanes + sizes.row_lanes),
+                source.pool(sizes.waiting),
+                sizes.record_lanes,
+                sizes.row_lanes,
+            ),
+            writer,
+            ordinary: source.pool(sizes.ordinary),
+            urgent: source.pool(sizes.urgent),
+            local_locks: Arc::default(),
+            webhook_builder,
+        }
     }
 
     pub(crate) async fn record(&self, entry: &RecordEntry) -> Result<()> {
-        let (ack, acked) = oneshot::channel();
-        self.submit(
-            CommitQueue::Ordinary,
-            CommitJob::Record(Box::new(PreparedRecord::new(entry, self.webhook_builder)?), ack),
-        )?;
-        wait_for_commit(acked).await
+        let locks = Locks::for_chains_of(entry.actors.customer()).numbers();
+        let records = vec![PreparedRecord::new(entry, self.webhook_builder)?];
+        self.group.commit(Change { locks, records, ..Change::default() }).await
     }
 
-    pub(crate) async fn begin(
-        &self,
-        queue: CommitQueue,
-        customer: Option<CustomerId>,
-        key: Option<Digest>,
-    ) -> Result<Tx> {
-        let (lend, lent) = oneshot::channel();
-        self.submit(queue, CommitJob::Turn(TurnRequest { customer, key, lend }))?;
-        wait_for_turn(lent).await
-    }
-
-    fn submit(&self, queue: CommitQueue, job: CommitJob) -> Result<()> {
-        let jobs = match queue {
-            CommitQueue::Urgent => &self.urgent,
-            CommitQueue::Ordinary => &self.ordinary,
+    pub(crate) async fn begin_locked(self: &Arc<Self>, locks: Locks, priority: Priority) -> Result<Tx> {
+        let (pool, turn) = match priority {
+            Priority::Urgent => (&self.urgent, None),
+            Priority::Ordinary => (&self.ordinary, self.take_turn(&locks).await?),
         };
-        jobs.try_send(job).map_err(|_| StoreError::Overloaded)
+        let connection = self.writer.begin(pool, locks.numbers()).await?;
+        Ok(Tx { connection, locks, change: Change::default(), transactions: Arc::clone(self), _turn: turn })
+    }
+
+    /// Begins an optimistic transaction that reads from `connection`, once it is the turn of these locks on this node.
+    pub(crate) async fn begin_optimistic(
+        self: &Arc<Self>,
+        mut connection: Connection,
+        locks: Locks,
+    ) -> Result<Tx> {
+        let turn = self.take_turn(&locks).await?;
+        connection.reads = Some(ReadSet::default());
+        Ok(Tx { connection, locks, change: Change::default(), transactions: Arc::clone(self), _turn: turn })
+    }
+
+    async fn take_turn(&self, locks: &Locks) -> Result<Option<LocalLock>> {
+        let Some(&number) = locks.numbers().first() else { return Ok(None) };
+        self.local_locks.take(number).await.map(Some)
     }
 }

@@ -1,57 +1,108 @@
-//! One caller's transaction, which is a savepoint inside the group commit's.
+//! One caller's transaction.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
 use procura_formats::Digest;
+use procura_formats::request_proof::ReplayMarker;
 use procura_rules::CustomerId;
 use procura_rules::record::RecordEntry;
-use tokio::sync::oneshot;
 
+use super::Transactions;
 use super::append::PreparedRecord;
-use super::job::{Ack, WriterConnection, wait_for_commit};
-use super::locks::SHARED_LOCK;
-use crate::{Connection, Result, StoreError, WebhookBuilder};
+use super::change::Change;
+use super::local_locks::LocalLock;
+use super::locks::{Locks, SHARED_LOCK};
+use crate::db::read_set::Observation;
+use crate::db::sql::query;
+use crate::{Connection, OneTimeValue, Result, StoreError};
 
-/// A transaction, which holds the locks that it was begun with. It has all of [`Connection`]'s methods, and adds those
-/// that write. Dropping it without [`Tx::commit`] undoes it.
+/// A transaction. It has all of [`Connection`]'s methods, and adds those that write. Dropping it without [`Tx::commit`]
+/// undoes it. There are two kinds:
+///
+/// - A *locked* one holds a connection and its locks from the start, and reads its own writes, though not its records.
+///   Wait on nothing else while you hold one, since on SQLite every other write waits too.
+/// - An *optimistic* one holds neither, and sees none of its own writes. It is sent whole to the group commit, which
+///   takes its locks, and refuses it with [`StoreError::Conflict`] if anything that it read has changed.
 #[derive(Debug)]
 pub struct Tx {
-    pub(super) connection: WriterConnection,
-    pub(super) customer: Option<CustomerId>,
-    pub(super) key: Option<Digest>,
-    pub(super) webhook_builder: Option<WebhookBuilder>,
-    pub(super) finish: oneshot::Sender<Ack>,
+    pub(super) connection: Connection,
+    pub(super) locks: Locks,
+    pub(super) change: Change,
+    pub(super) transactions: Arc<Transactions>,
+    pub(super) _turn: Option<LocalLock>,
 }
 
 impl Tx {
     /// Returns once the changes are on disk.
-    pub async fn commit(self) -> Result<()> {
-        let (ack, acked) = oneshot::channel();
-        drop(self.connection);
-        self.finish.send(ack).map_err(|_| StoreError::TransactionAborted)?;
-        wait_for_commit(acked).await
-    }
-
-    /// Appends a record to its chain. Fails with [`StoreError::Stale`] if the entry's grant has changed since it was
-    /// read.
-    pub async fn record(&mut self, entry: &RecordEntry) -> Result<()> {
-        self.record_all(std::slice::from_ref(entry)).await
-    }
-
-    /// Appends the records of one step of an operation. There must be no more than fit in one batch.
-    pub(crate) async fn record_all(&mut self, entries: &[RecordEntry]) -> Result<()> {
-        let mut prepared = Vec::new();
-        for entry in entries {
-            self.require_lock(entry.actors.customer())?;
-            prepared.push(PreparedRecord::new(entry, self.webhook_builder)?);
+    pub async fn commit(mut self) -> Result<()> {
+        let Some(reads) = self.connection.reads.take() else {
+            self.change.customer = self.locks.customer_number();
+            self.write_records().await?;
+            return self.transactions.writer.commit(self.connection).await;
+        };
+        let mut change = Change { statements: self.connection.deferred, ..self.change };
+        // One that only spends values rests on nothing that it has read, and so need not wait for any lock.
+        if !change.statements.is_empty() || !change.records.is_empty() {
+            change.locks = self.locks.numbers();
+            change.observations = reads.observations;
+            change.customer = self.locks.customer_number().filter(|_| !change.statements.is_empty());
         }
-        self.append(prepared).await?.into_iter().collect()
+        self.transactions.group.commit(change).await
     }
 
-    /// Gives the connection only if this transaction holds the customer's lock or, for `None`, [`SHARED_LOCK`]. A write
+    /// Appends a record to its chain, with the commit. That fails with [`StoreError::Stale`] if the entry's grant or the
+    /// agent registry has changed since it was read.
+    pub fn record(&mut self, entry: &RecordEntry) -> Result<()> {
+        self.require_lock(entry.actors.customer())?;
+        self.change.records.push(PreparedRecord::new(entry, self.transactions.webhook_builder)?);
+        Ok(())
+    }
+
+    /// Appends a locked transaction's records now, so that it can read them.
+    pub async fn write_records(&mut self) -> Result<()> {
+        self.connection.driver()?;
+        let change = std::mem::take(&mut self.change);
+        self.transactions.writer.stage(&mut self.connection, &change).await
+    }
+
+    /// Uses up a value that works once on any node. The commit fails with [`StoreError::Replayed`] if it was used before.
+    pub fn spend(&mut self, kind: OneTimeValue, marker: ReplayMarker) {
+        self.change.spends.push((kind, marker));
+    }
+
+    /// Makes the commit fail with [`StoreError::Stale`] unless the agent registry is still of this version.
+    pub fn rely_on_registry(&mut self, version: i64) {
+        self.change.registry_version = Some(version);
+    }
+
+    /// Names the locks that an optimistic transaction's commit must take, once it knows whose rows it changes.
+    pub fn lock_at_commit(&mut self, customer: Option<&CustomerId>, key: Option<Digest>) -> Result<()> {
+        if self.connection.reads.is_none() {
+            return Err(StoreError::internal("a locked transaction can take no further lock"));
+        }
+        self.locks = Locks { customer: customer.cloned(), key };
+        Ok(())
+    }
+
+    /// Lets the commit check one number in place of every read from here on, which must all be of the customer's own
+    /// rows. Each transaction that writes under a customer's lock raises their version.
+    pub(crate) fn rely_on_customer_version(&mut self) {
+        if let Some((reads, lock)) = self.connection.reads.as_mut().zip(self.locks.customer_number()) {
+            reads.summary = Some(query("SELECT version FROM customer_versions WHERE lock = $1").bind(lock));
+        }
+    }
+
+    /// Has an optimistic transaction rely on something that it has not read. Returns false in a locked one.
+    pub(crate) fn assume(&mut self, observation: Observation) -> bool {
+        self.connection.reads.as_mut().map(|reads| reads.observations.push(observation)).is_some()
+    }
+
+    /// Gives the connection only if this transaction has the customer's lock or, for `None`, [`SHARED_LOCK`]. A write
     /// without its lock is a bug, and this turns it into an error.
     pub(crate) fn require_lock(&mut self, customer: Option<&CustomerId>) -> Result<&mut Connection> {
-        if customer.map_or(self.key == Some(SHARED_LOCK), |_| customer == self.customer.as_ref()) {
+        if customer.map_or(self.locks.key == Some(SHARED_LOCK), |_| customer == self.locks.customer.as_ref())
+        {
             Ok(&mut self.connection)
         } else {
             Err(StoreError::internal("this transaction does not hold that customer's lock"))

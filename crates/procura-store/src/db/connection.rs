@@ -1,70 +1,48 @@
-//! One connection to either database, and the few ways that a statement is run on it.
-
-use std::sync::Arc;
-use std::time::Duration;
+//! A connection to either database, and the few ways that a statement is run on it.
 
 use serde::de::DeserializeOwned;
 
-use crate::db::dialect::{Dialect, POSTGRES, SQLITE};
-use crate::db::sql::{Row, RowVisitor, SqlQuery, body, query, text};
-use crate::db::{postgres, sqlite};
+use crate::db::dialect::Dialect;
+use crate::db::pool::{ConnectionPool, DriverConnection, Lease, ReadCost};
+use crate::db::read_set::{Observation, ReadSet};
+use crate::db::sql::{QueryOutput, Row, RowVisitor, SqlQuery, body, query, text};
 use crate::{Result, StoreError};
 
-/// How long to wait for a connection, a lock on the file, or the answer to a statement.
-pub(crate) const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
-
-#[derive(Clone, Debug)]
-pub(crate) enum ConnectionPool {
-    Sqlite(Arc<sqlite::SqlitePool>),
-    Postgres(postgres::PostgresPool),
-}
-
-/// A connection to the database. Its public methods only read; writing needs a [`crate::Tx`].
+/// A way to the database. Its public methods only read; writing needs a [`crate::Tx`].
 #[derive(Debug)]
 pub struct Connection {
-    /// This is `None` if a read was cancelled while another thread had the driver's connection.
-    driver: Option<DriverConnection>,
+    link: Link,
     pub(crate) dialect: &'static Dialect,
-    /// Whether every write waits while this is in use.
-    is_writer: bool,
+    /// Statements whose results nobody needs. A held connection sends them ahead of its next statement, in the same
+    /// round trip. Any other keeps them for the group commit.
+    pub(crate) deferred: Vec<SqlQuery>,
+    /// What has been read, if this belongs to an optimistic transaction.
+    pub(crate) reads: Option<ReadSet>,
 }
 
 #[derive(Debug)]
-enum DriverConnection {
-    Sqlite(sqlite::SqliteConnection),
-    Postgres(postgres::PostgresConnection),
-}
-
-impl ConnectionPool {
-    pub(crate) fn dialect(&self) -> &'static Dialect {
-        if let Self::Sqlite(_) = self { &SQLITE } else { &POSTGRES }
-    }
-
-    pub(crate) async fn reader(&self) -> Result<Connection> {
-        let driver = match self {
-            Self::Sqlite(pool) => DriverConnection::Sqlite(pool.acquire().await?),
-            // Boxed, as below, so that each call's future does not grow by the size of the driver's.
-            Self::Postgres(pool) => DriverConnection::Postgres(Box::pin(pool.acquire()).await?),
-        };
-        Ok(Connection { driver: Some(driver), dialect: self.dialect(), is_writer: false })
-    }
-
-    pub(crate) async fn writer(&self) -> Result<Connection> {
-        Ok(Connection { is_writer: true, ..self.reader().await? })
-    }
+enum Link {
+    /// Takes one of the pool's connections for each round trip, and holds none in between.
+    Pooled(ConnectionPool),
+    /// Keeps one connection, as a database transaction needs.
+    Held(Box<Lease>),
 }
 
 impl Connection {
-    fn driver(&mut self) -> Result<&mut DriverConnection> {
-        self.driver.as_mut().ok_or_else(|| StoreError::internal("the connection is closed"))
+    pub(crate) fn pooled(pool: &ConnectionPool) -> Self {
+        let dialect = pool.source.dialect();
+        Self { link: Link::Pooled(pool.clone()), dialect, deferred: Vec::new(), reads: None }
     }
 
-    /// Keeps a connection in an unknown state out of the pool, once it is dropped.
-    pub(crate) fn discard(&mut self) {
-        match &mut self.driver {
-            Some(DriverConnection::Sqlite(driver)) => driver.discard(),
-            Some(DriverConnection::Postgres(driver)) => driver.discard(),
-            None => {}
+    pub(crate) async fn held(pool: &ConnectionPool) -> Result<Self> {
+        let link = Link::Held(Box::new(pool.lease().await?));
+        Ok(Self { link, dialect: pool.source.dialect(), deferred: Vec::new(), reads: None })
+    }
+
+    pub(crate) fn driver(&mut self) -> Result<&mut DriverConnection> {
+        match &mut self.link {
+            Link::Held(lease) => Ok(&mut lease.driver),
+            Link::Pooled(_) => Err(StoreError::internal("this statement needs a connection of its own")),
         }
     }
 
@@ -73,40 +51,76 @@ impl Connection {
         self.row(query("SELECT id FROM chains LIMIT 1")).await.map(drop)
     }
 
-    /// Runs a statement, and returns how many rows it changed.
-    pub(crate) async fn run(&mut self, query: SqlQuery) -> Result<u64> {
-        match self.driver()? {
-            DriverConnection::Sqlite(driver) => driver.run(&query),
-            DriverConnection::Postgres(driver) => Box::pin(driver.run(query)).await,
-        }
+    /// Runs a statement later, with the next round trip or the commit. If it fails, so does that.
+    pub(crate) fn defer(&mut self, statement: SqlQuery) {
+        self.deferred.push(statement);
     }
 
-    /// Runs a query that finds one row by a key. SQLite runs it on this thread, which takes less time than handing it
-    /// to another would.
+    /// Sends the deferred statements of a held connection.
+    pub(crate) async fn flush(&mut self) -> Result<()> {
+        self.send(Vec::new(), ReadCost::Brief).await.map(drop)
+    }
+
+    /// Runs statements in one round trip, and returns what each gave.
+    async fn send(&mut self, mut queries: Vec<SqlQuery>, cost: ReadCost) -> Result<Vec<QueryOutput>> {
+        let (pool, reads) = match (&mut self.link, &mut self.reads) {
+            (Link::Held(lease), _) => {
+                let mut all = std::mem::take(&mut self.deferred);
+                let deferred = all.len();
+                all.append(&mut queries);
+                return Ok(lease.run(all).await?.split_off(deferred));
+            }
+            (Link::Pooled(pool), None) => return pool.run(queries, cost).await,
+            (Link::Pooled(pool), Some(reads)) => (pool, reads),
+        };
+        let summary = reads.summary.take();
+        let summaries = usize::from(summary.is_some());
+        reads.is_summarized |= summary.is_some();
+        let observed =
+            Vec::from_iter(summary.iter().chain(queries.iter().filter(|_| !reads.is_summarized)).cloned());
+        queries.splice(..0, summary);
+        let mut outputs = pool.run(queries, ReadCost::Brief).await?;
+        let observation =
+            |(query, output): (SqlQuery, &QueryOutput)| Observation { query, rows: output.rows.clone() };
+        reads.observations.extend(observed.into_iter().zip(&outputs).map(observation));
+        Ok(outputs.split_off(summaries))
+    }
+
+    /// Runs a statement on a held connection now, and returns how many rows it changed.
+    pub(crate) async fn run(&mut self, statement: SqlQuery) -> Result<u64> {
+        self.driver()?;
+        Ok(self.send(vec![statement], ReadCost::Brief).await?.pop().map_or(0, |output| output.changed))
+    }
+
+    /// Runs queries that each find a few rows by a key, in one round trip. One that is `None` gives no rows.
+    pub(crate) async fn rows_of_each<const N: usize>(
+        &mut self,
+        queries: [Option<SqlQuery>; N],
+    ) -> Result<[Vec<Row>; N]> {
+        Ok(self.rows_of_each_and_all(queries, Vec::new()).await?.0)
+    }
+
+    /// As [`Self::rows_of_each`], with any number of further queries in the same round trip.
+    pub(crate) async fn rows_of_each_and_all<const N: usize>(
+        &mut self,
+        queries: [Option<SqlQuery>; N],
+        further: Vec<SqlQuery>,
+    ) -> Result<([Vec<Row>; N], Vec<Vec<Row>>)> {
+        let is_given = queries.each_ref().map(Option::is_some);
+        let outputs =
+            self.send(queries.into_iter().flatten().chain(further).collect(), ReadCost::Brief).await?;
+        let mut found = outputs.into_iter().map(|output| output.rows);
+        let each = is_given.map(|is_given| is_given.then(|| found.next()).flatten().unwrap_or_default());
+        Ok((each, found.collect()))
+    }
+
+    /// Runs a query that finds one row by a key.
     pub(crate) async fn row(&mut self, query: SqlQuery) -> Result<Option<Row>> {
-        self.rows_on_this_thread(query).await.map(|mut rows| rows.pop())
+        Ok(self.send(vec![query], ReadCost::Brief).await?.pop().and_then(|mut output| output.rows.pop()))
     }
 
     pub(crate) async fn rows(&mut self, query: SqlQuery) -> Result<Vec<Row>> {
-        match self.driver.take() {
-            Some(DriverConnection::Sqlite(driver)) if !self.is_writer => {
-                let (rows, driver) =
-                    sqlite::on_blocking_thread(move || Ok((driver.rows(&query), driver))).await?;
-                self.driver = Some(DriverConnection::Sqlite(driver));
-                rows
-            }
-            driver => {
-                self.driver = driver;
-                self.rows_on_this_thread(query).await
-            }
-        }
-    }
-
-    async fn rows_on_this_thread(&mut self, query: SqlQuery) -> Result<Vec<Row>> {
-        match self.driver()? {
-            DriverConnection::Sqlite(driver) => driver.rows(&query),
-            DriverConnection::Postgres(driver) => Box::pin(driver.rows(query)).await,
-        }
+        Ok(self.send(vec![query], ReadCost::Long).await?.pop().unwrap_or_default().rows)
     }
 
     /// Parses the one row of `table` that a query finds by a key. [`body`] says what the query must select.
@@ -131,8 +145,40 @@ impl Connection {
         self.rows(query).await?.iter().map(|row| text(row, 0)).collect()
     }
 
-    /// Runs any number of statements, with no time limit.
+    /// Begins a transaction with the next round trip.
+    pub(crate) fn begin(&mut self) -> Result<()> {
+        if let DriverConnection::Postgres(driver) = self.driver()? {
+            driver.is_in_transaction = true;
+        }
+        self.defer(query(self.dialect.begin));
+        Ok(())
+    }
+
+    /// Sends the deferred statements, and commits. After any error but [`StoreError::CommitUnconfirmed`], nothing was
+    /// written.
+    pub(crate) async fn commit(&mut self) -> Result<()> {
+        // SQLite can fail in its flush, when the commit may be on disk. PostgreSQL would then break the connection.
+        if !self.dialect.is_server {
+            self.flush().await?;
+        }
+        match self.run(query("COMMIT")).await {
+            Ok(_) => {}
+            Err(refused @ (StoreError::QueryFailed(_) | StoreError::Busy(_) | StoreError::ReadOnly))
+                if self.dialect.is_server =>
+            {
+                return Err(refused);
+            }
+            Err(error) => return Err(StoreError::CommitUnconfirmed(error.to_string())),
+        }
+        if let DriverConnection::Postgres(driver) = self.driver()? {
+            driver.is_in_transaction = false;
+        }
+        Ok(())
+    }
+
+    /// Runs any number of statements on a held connection, with no time limit.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<()> {
+        self.flush().await?;
         match self.driver()? {
             DriverConnection::Sqlite(driver) => driver.script(sql),
             DriverConnection::Postgres(driver) => driver.script(sql).await,

@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::db::connection::ConnectionPool;
-use crate::db::sql::query;
+use crate::db::pool::ConnectionSource;
+use crate::db::sql::{number, query};
+use crate::db::write_ahead_log::log_path;
 use crate::db::writer_file_lock::WriterFileLock;
 use crate::db::{postgres, sqlite};
 use crate::{Connection, Result, StoreError};
@@ -35,10 +36,22 @@ impl Database {
         self.connect().await?.texts(query(postgres::UNSAFE_SETTINGS)).await
     }
 
-    /// A connection for one job. Whatever it leaves uncommitted is undone.
+    /// Fails if the database is read-only, as a standby is.
+    pub async fn check_writable(&self) -> Result<()> {
+        let mut connection = self.connect().await?;
+        let server = connection.row(query(connection.dialect.describe_server)).await?.unwrap_or_default();
+        if number(&server, 1)? == 0 { Ok(()) } else { Err(StoreError::ReadOnly) }
+    }
+
+    /// A connection for one job, which is closed afterwards. Whatever it leaves uncommitted is undone.
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let mut connection = self.writer_file_lock()?.while_locked(self.pool(1)?.writer()).await?;
-        connection.discard();
+        let lock = self.writer_file_lock()?;
+        let pool = self.source(1)?.pool(1);
+        self.check_sessions().await?;
+        // The first connection to a SQLite file sets up its log, which two must not do at once.
+        let is_new = matches!(self, Self::Sqlite(path) if !log_path(path).exists());
+        let connecting = Connection::held(&pool);
+        let mut connection = if is_new { lock.while_locked(connecting).await? } else { connecting.await? };
         // Text that the encoding lacks would fail a whole batch, and any agent can send some.
         if let Self::Postgres(_) = self
             && let Some(encoding) = connection.texts(query(postgres::NARROW_ENCODING)).await?.pop()
@@ -54,10 +67,17 @@ impl Database {
         if let Self::Sqlite(path) = self { WriterFileLock::beside(path) } else { Ok(WriterFileLock::NONE) }
     }
 
-    pub(crate) fn pool(&self, size: u32) -> Result<ConnectionPool> {
+    /// Fails if a pooler hands out the server's connections for less than a session.
+    async fn check_sessions(&self) -> Result<()> {
+        let Self::Postgres(url) = self else { return Ok(()) };
+        postgres::PostgresPool::new(url)?.check_sessions().await
+    }
+
+    /// A new source of connections. On SQLite it opens at most `size`, and one of size 1 is tuned for writing.
+    pub(crate) fn source(&self, size: u32) -> Result<ConnectionSource> {
         match self {
-            Self::Sqlite(path) => sqlite::SqlitePool::new(path, size).map(ConnectionPool::Sqlite),
-            Self::Postgres(url) => postgres::PostgresPool::new(url, size).map(ConnectionPool::Postgres),
+            Self::Sqlite(path) => sqlite::SqlitePool::new(path, size).map(ConnectionSource::Sqlite),
+            Self::Postgres(url) => postgres::PostgresPool::new(url).map(ConnectionSource::Postgres),
         }
     }
 }

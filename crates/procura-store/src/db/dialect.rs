@@ -1,28 +1,26 @@
 //! The little SQL that differs between the two databases.
 
+use crate::db::sql::{SqlQuery, query};
+
 /// The statements and settings of one database.
 #[derive(Debug)]
 pub(crate) struct Dialect {
+    /// Whether the database is a server. It then takes lists as arrays, has a lock for each key, and can fail over.
+    pub(crate) is_server: bool,
     pub(crate) begin: &'static str,
-    /// Takes a lock for each number in the list `$1`, in order, until the transaction ends.
-    pub(crate) lock: Option<&'static str>,
-    /// Inserts the hash `$1`, to keep until `$2`, unless it is there. `$3` is the number of its lock.
-    pub(crate) use_once: &'static str,
-    /// Adds a batch. Its id is the result of this or, where there is one, of `added_id`.
-    pub(crate) add_batch: &'static str,
-    pub(crate) added_id: Option<&'static str>,
-    /// Reads the heads of chains. This and the next three take a list for each column.
-    pub(crate) heads: &'static str,
-    pub(crate) put_heads: &'static str,
-    pub(crate) add_records: &'static str,
+    /// Gives `$1` ids for new batches, in rising order.
+    pub(crate) new_batch_ids: &'static str,
+    /// Sets the first leaf of each batch in the list `$1` from the list `$2`, unless it has one.
     pub(crate) log_batches: &'static str,
+    /// The database's own time, in milliseconds since 1970.
+    pub(crate) now: &'static str,
+    /// Selects a name that changes with every failover, whether the database is read-only, and whether its commits wait
+    /// for a standby.
+    pub(crate) describe_server: &'static str,
     /// Begins a transaction that waits for another node's migration.
     pub(crate) begin_migration: &'static str,
     /// What each placeholder in a migration's SQL stands for.
-    pub(crate) placeholders: [(&'static str, &'static str); 2],
-    /// Clears what was erased out of the files, where the database does not do so in its own time.
-    pub(crate) scrub: Option<&'static str>,
-    pub(crate) readers: u32,
+    pub(crate) placeholders: [(&'static str, &'static str); 3],
     /// Begins a transaction whose reads are all of one moment, and which holds up no writer.
     pub(crate) snapshot: &'static str,
     /// Lets the transaction take as long as a file does.
@@ -32,24 +30,32 @@ pub(crate) struct Dialect {
     pub(crate) reset_sequences: Option<&'static str>,
 }
 
+impl Dialect {
+    /// The condition that a column's value is in the list which is parameter number `parameter`.
+    pub(crate) fn in_list(&self, parameter: u8) -> String {
+        if self.is_server { format!("= ANY(${parameter})") } else { format!("= ${parameter}") }
+    }
+
+    /// Inserts a row for each item of the lists that are then bound, one list for each column. `on_conflict` may be
+    /// empty.
+    pub(crate) fn insert_rows(&self, table: &str, columns: &[&str], on_conflict: &str) -> SqlQuery {
+        let parameters = Vec::from_iter((1..=columns.len()).map(|number| format!("${number}"))).join(", ");
+        let source = if self.is_server { "SELECT * FROM unnest" } else { "VALUES " };
+        query(format!("INSERT INTO {table} ({}) {source}({parameters}) {on_conflict}", columns.join(", ")))
+    }
+}
+
 /// `BEGIN IMMEDIATE` locks the whole file, across processes too.
 pub(crate) const SQLITE: Dialect = Dialect {
+    is_server: false,
     begin: "BEGIN IMMEDIATE",
-    lock: None,
-    use_once: "INSERT INTO spent (hash, keep_until) SELECT $1, $2 WHERE $3 IS NOT NULL ON CONFLICT DO NOTHING",
-    // `RETURNING` would make a temporary table each time.
-    add_batch: "INSERT INTO batches (first_leaf) VALUES (NULL)",
-    added_id: Some("SELECT last_insert_rowid()"),
-    heads: "SELECT id, length, hash, epoch FROM chains WHERE id = $1",
-    put_heads: "INSERT INTO chains (id, length, hash) VALUES ($1, $2, $3) \
-                ON CONFLICT (id) DO UPDATE SET length = excluded.length, hash = excluded.hash",
-    add_records: "INSERT INTO records (place, chain, number, kind, body_hash, hash, salt, body) \
-                  VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+    new_batch_ids: "WITH RECURSIVE counted (step) AS (SELECT 1 UNION ALL SELECT step + 1 FROM counted WHERE step < $1) \
+                    SELECT step + (SELECT COALESCE(MAX(id), 0) FROM batches) FROM counted",
     log_batches: "UPDATE batches SET first_leaf = $2 WHERE id = $1 AND first_leaf IS NULL",
+    now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+    describe_server: "SELECT '', 0, 0",
     begin_migration: "BEGIN IMMEDIATE",
-    placeholders: [("ROW_ID", "INTEGER PRIMARY KEY"), ("IN_KEY_ORDER", "WITHOUT ROWID")],
-    scrub: Some("PRAGMA wal_checkpoint(TRUNCATE)"),
-    readers: 4,
+    placeholders: [("ROW_ID", "INTEGER PRIMARY KEY"), ("IN_KEY_ORDER", "WITHOUT ROWID"), ("BYTES", "BLOB")],
     snapshot: "BEGIN DEFERRED",
     lift_timeouts: None,
     tables: "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'",
@@ -58,30 +64,31 @@ pub(crate) const SQLITE: Dialect = Dialect {
 
 /// A statement must see what was committed before its lock was granted, hence `READ COMMITTED`.
 pub(crate) const POSTGRES: Dialect = Dialect {
+    is_server: true,
     begin: "BEGIN ISOLATION LEVEL READ COMMITTED",
-    lock: Some("SELECT count(pg_advisory_xact_lock(k)) FROM unnest($1) AS k"),
-    // Waiting to see whether another node keeps the same value would let a replay deadlock the two.
-    use_once: "INSERT INTO spent (hash, keep_until) SELECT $1, $2 WHERE pg_try_advisory_xact_lock($3) ON CONFLICT DO NOTHING",
-    add_batch: "INSERT INTO batches (first_leaf) VALUES (NULL) RETURNING id",
-    added_id: None,
-    heads: "SELECT id, length, hash, epoch FROM chains WHERE id = ANY($1)",
-    put_heads: "INSERT INTO chains (id, length, hash) SELECT * FROM unnest($1, $2, $3) \
-                ON CONFLICT (id) DO UPDATE SET length = excluded.length, hash = excluded.hash",
-    add_records: "INSERT INTO records (place, chain, number, kind, body_hash, hash, salt, body) \
-                  SELECT * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)",
+    new_batch_ids: "SELECT nextval('batches_id_seq') FROM generate_series(1, $1)",
     log_batches: "UPDATE batches SET first_leaf = new.leaf FROM unnest($1, $2) AS new (batch, leaf) \
                   WHERE id = new.batch AND first_leaf IS NULL",
+    now: "CAST(date_part('epoch', clock_timestamp()) * 1000 AS BIGINT)",
+    // A promotion begins a new timeline, whose id starts the name of each file of the server's log. A copy or a dump
+    // gets new object ids. Aurora has no such files, and no copy of its storage that could lag.
+    describe_server: "SELECT concat_ws('/', \
+                          CASE WHEN pg_is_in_recovery() OR to_regproc('aurora_version') IS NOT NULL THEN '' \
+                          ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END, \
+                          (SELECT oid FROM pg_database WHERE datname = current_database()), \
+                          CAST(to_regclass('store_state') AS OID)), \
+                      CAST(CAST(current_setting('transaction_read_only') = 'on' AS INT) AS BIGINT), \
+                      CAST(CAST(current_setting('synchronous_standby_names') <> '' AS INT) AS BIGINT)",
     // A lock of two numbers is never one of the others.
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30min'; \
                       SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1, 1)",
-    placeholders: [("ROW_ID", "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY"), ("IN_KEY_ORDER", "")],
-    scrub: None,
-    readers: 8,
+    placeholders: [
+        ("ROW_ID", "BIGINT GENERATED BY DEFAULT AS IDENTITY PRIMARY KEY"),
+        ("IN_KEY_ORDER", ""),
+        ("BYTES", "BYTEA"),
+    ],
     snapshot: "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
     lift_timeouts: Some("SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL statement_timeout = 0"),
     tables: "SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = current_schema()",
-    reset_sequences: Some(
-        "SELECT setval(pg_get_serial_sequence('batches', 'id'), MAX(id)) FROM batches; \
-         SELECT setval(pg_get_serial_sequence('records', 'place'), MAX(place)) FROM records",
-    ),
+    reset_sequences: Some("SELECT setval('batches_id_seq', MAX(id)) FROM batches"),
 };

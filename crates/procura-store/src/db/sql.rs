@@ -1,28 +1,69 @@
-//! Statements and rows, the same for both databases. Every column is a whole number or text.
+//! Statements and rows, the same for both databases. Every column is a whole number, text or bytes.
 
 use std::borrow::Cow;
 
 use jiff::Timestamp;
-use procura_formats::Digest;
+use procura_formats::{Digest, base64url};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, StoreError};
 
 /// A statement with its parameters, which it calls `$1`, `$2` and so on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct SqlQuery {
     pub(crate) sql: Cow<'static, str>,
     pub(crate) parameters: Vec<SqlParameter>,
 }
 
 /// PostgreSQL takes a list as an array. SQLite runs the statement once for each item, which is its fastest way.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum SqlParameter {
-    Number(Option<i64>),
-    Text(Option<String>),
-    Numbers(Vec<i64>),
-    Texts(Vec<String>),
+    One(ColumnType, SqlValue),
+    List(ColumnType, Vec<SqlValue>),
+}
+
+/// PostgreSQL must be told a parameter's type, even where its value is null.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ColumnType {
+    Number,
+    Text,
+    Bytes,
+}
+
+/// A Rust value that can be a statement's parameter.
+pub(crate) trait ToColumn {
+    const TYPE: ColumnType;
+
+    fn into_value(self) -> SqlValue;
+}
+
+macro_rules! to_column {
+    ($($rust:ty => $variant:ident,)*) => {$(
+        impl ToColumn for $rust {
+            const TYPE: ColumnType = ColumnType::$variant;
+
+            fn into_value(self) -> SqlValue {
+                SqlValue::$variant(self.into())
+            }
+        }
+    )*};
+}
+
+to_column! {
+    i64 => Number,
+    String => Text,
+    &str => Text,
+    Vec<u8> => Bytes,
+    &[u8] => Bytes,
+}
+
+impl<T: ToColumn> ToColumn for Option<T> {
+    const TYPE: ColumnType = T::TYPE;
+
+    fn into_value(self) -> SqlValue {
+        self.map_or(SqlValue::Null, T::into_value)
+    }
 }
 
 pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> SqlQuery {
@@ -30,42 +71,85 @@ pub(crate) fn query(sql: impl Into<Cow<'static, str>>) -> SqlQuery {
 }
 
 impl SqlQuery {
-    pub(crate) fn bind(mut self, value: impl Into<SqlParameter>) -> Self {
-        self.parameters.push(value.into());
+    pub(crate) fn bind<T: ToColumn>(mut self, value: T) -> Self {
+        self.parameters.push(SqlParameter::One(T::TYPE, value.into_value()));
+        self
+    }
+
+    /// Binds a list. All the lists of one statement must have the same length.
+    pub(crate) fn bind_list<T: ToColumn>(mut self, values: impl IntoIterator<Item = T>) -> Self {
+        self.parameters.push(SqlParameter::List(T::TYPE, values.into_iter().map(T::into_value).collect()));
         self
     }
 }
 
-macro_rules! parameters {
-    ($($type:ty: $convert:expr;)*) => {$(
-        impl From<$type> for SqlParameter {
-            fn from(value: $type) -> Self {
-                ($convert)(value)
-            }
-        }
-    )*};
-}
-
-parameters! {
-    i64: |number| Self::Number(Some(number));
-    Option<i64>: Self::Number;
-    Vec<i64>: Self::Numbers;
-    String: |text| Self::Text(Some(text));
-    Option<String>: Self::Text;
-    &str: |text: &str| Self::Text(Some(text.to_owned()));
-    Option<&str>: |text: Option<&str>| Self::Text(text.map(str::to_owned));
-    Vec<String>: Self::Texts;
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One cell of a row. Its JSON form is that of a backup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum SqlValue {
     Null,
     Number(i64),
     Text(String),
+    Bytes(Blob),
+}
+
+impl SqlValue {
+    /// The type of the column that this came from, unless it is null.
+    pub(crate) fn column_type(&self) -> Option<ColumnType> {
+        match self {
+            Self::Null => None,
+            Self::Number(_) => Some(ColumnType::Number),
+            Self::Text(_) => Some(ColumnType::Text),
+            Self::Bytes(_) => Some(ColumnType::Bytes),
+        }
+    }
+}
+
+/// Bytes, which a backup writes as `{"base64url": "…"}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "EncodedBlob", into = "EncodedBlob")]
+pub(crate) struct Blob(pub(crate) Vec<u8>);
+
+#[derive(Serialize, Deserialize)]
+struct EncodedBlob {
+    base64url: String,
+}
+
+impl From<Vec<u8>> for Blob {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self(bytes)
+    }
+}
+
+impl From<&[u8]> for Blob {
+    fn from(bytes: &[u8]) -> Self {
+        Self(bytes.to_vec())
+    }
+}
+
+impl From<Blob> for EncodedBlob {
+    fn from(Blob(bytes): Blob) -> Self {
+        Self { base64url: base64url::encode(bytes) }
+    }
+}
+
+impl TryFrom<EncodedBlob> for Blob {
+    type Error = &'static str;
+
+    fn try_from(encoded: EncodedBlob) -> std::result::Result<Self, Self::Error> {
+        base64url::decode(&encoded.base64url).map(Self).ok_or("this is not base64url")
+    }
 }
 
 pub(crate) type Row = Vec<SqlValue>;
+
+/// What one statement gave.
+#[derive(Debug, Default)]
+pub(crate) struct QueryOutput {
+    pub(crate) rows: Vec<Row>,
+    /// How many rows it changed, if it returns none.
+    pub(crate) changed: u64,
+}
 
 /// A function that takes each row of a scan, with the names of its columns.
 pub(crate) type RowVisitor<'a, E> = dyn FnMut(&[String], Row) -> std::result::Result<(), E> + Send + 'a;
@@ -86,6 +170,14 @@ pub(crate) fn text(row: &Row, column: usize) -> Result<String> {
     str(row, column).map(str::to_owned)
 }
 
+pub(crate) fn bytes(row: &Row, column: usize) -> Result<&[u8]> {
+    if let SqlValue::Bytes(Blob(bytes)) = cell(row, column)? {
+        Ok(bytes)
+    } else {
+        Err(StoreError::ColumnMismatch(column))
+    }
+}
+
 pub(crate) fn number(row: &Row, column: usize) -> Result<i64> {
     if let SqlValue::Number(number) = cell(row, column)? {
         Ok(*number)
@@ -95,7 +187,11 @@ pub(crate) fn number(row: &Row, column: usize) -> Result<i64> {
 }
 
 /// What `read` makes of a column, unless that is null.
-pub(crate) fn optional<T>(row: &Row, column: usize, read: fn(&Row, usize) -> Result<T>) -> Result<Option<T>> {
+pub(crate) fn optional<'r, T>(
+    row: &'r Row,
+    column: usize,
+    read: fn(&'r Row, usize) -> Result<T>,
+) -> Result<Option<T>> {
     if let SqlValue::Null = cell(row, column)? { Ok(None) } else { read(row, column).map(Some) }
 }
 
@@ -107,10 +203,15 @@ pub(crate) fn body<T: DeserializeOwned>(table: &'static str, row: &Row, column: 
         .map_err(|_| StoreError::RowDamaged { table, id: text(row, column + 1).ok() })
 }
 
-/// Reads a hash. Text that is not a hash becomes zeros, which match nothing, so that the check of the chain names the
+/// Reads a hash. Anything that is not a hash becomes zeros, which match nothing, so that the check of the chain names the
 /// record.
 pub(crate) fn digest(row: &Row, column: usize) -> Result<Digest> {
-    Ok(str(row, column)?.parse().unwrap_or(Digest::ZERO))
+    let stored = bytes(row, column).ok().and_then(|bytes| bytes.try_into().ok());
+    cell(row, column).map(|_| stored.map_or(Digest::ZERO, Digest::from_bytes))
+}
+
+pub(crate) fn digest_bytes(digest: &Digest) -> &[u8] {
+    digest.as_bytes()
 }
 
 pub(crate) fn json(value: &impl Serialize) -> Result<String> {

@@ -5,20 +5,20 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use rusqlite::config::DbConfig;
-use rusqlite::types::ValueRef;
-use rusqlite::{ErrorCode, OpenFlags, Statement};
+use rusqlite::types::{ToSqlOutput, ValueRef};
+use rusqlite::{ErrorCode, OpenFlags};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::db::connection::QUERY_TIMEOUT;
-use crate::db::sql::{Row, RowVisitor, SqlParameter, SqlQuery, SqlValue};
+use crate::db::pool::take_slot;
+use crate::db::sql::{Blob, QueryOutput, Row, RowVisitor, SqlParameter, SqlQuery, SqlValue};
 use crate::{Result, StoreError};
 
-/// `FULL` flushes the log at each commit; `NORMAL` can lose the last commits to a power cut. Each grant has pages
-/// of its own, and with a long log many changes to one are copied into the file as one. The cache grows to
-/// hold what a batch changes, and shrinks after it.
+/// `FULL` flushes the log at each commit; `NORMAL` can lose the last commits to a power cut. `write_ahead_log` copies
+/// the log into the file, so no commit does. The cache grows to hold what a batch changes, and shrinks after it.
 const SETTINGS: &str = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; \
                         PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON; PRAGMA temp_store = MEMORY; \
-                        PRAGMA wal_autocheckpoint = 30000; PRAGMA cache_spill = 2000";
+                        PRAGMA wal_autocheckpoint = 0; PRAGMA journal_size_limit = 134217728; \
+                        PRAGMA cache_spill = 2000";
 /// A reader's cache is emptied by each commit, so only a pool of one, which is the writer's, has much use for it.
 const WRITER_CACHE_KIB: i64 = 1024;
 const READER_CACHE_KIB: i64 = 256;
@@ -42,11 +42,10 @@ pub(crate) struct SqlitePool {
     idle: Mutex<Vec<rusqlite::Connection>>,
 }
 
-/// Goes back to its pool when it is dropped, unless it was discarded.
+/// Goes back to its pool when it is dropped, after any open transaction has been undone.
 #[derive(Debug)]
 pub(crate) struct SqliteConnection {
     connection: Option<rusqlite::Connection>,
-    is_discarded: bool,
     pool: Arc<SqlitePool>,
     _slot: OwnedSemaphorePermit,
 }
@@ -66,20 +65,13 @@ impl SqlitePool {
     }
 
     pub(crate) async fn acquire(self: &Arc<Self>) -> Result<SqliteConnection> {
-        let slot = tokio::time::timeout(QUERY_TIMEOUT, Arc::clone(&self.slots).acquire_owned()).await;
-        let slot = slot.ok().and_then(|slot| slot.ok());
-        let slot = slot.ok_or_else(|| StoreError::Busy("no connection came free".to_owned()))?;
+        let slot = take_slot(&self.slots).await?;
         let idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let connection = match (idle, Arc::clone(self)) {
             (Some(connection), _) => connection,
             (None, pool) => on_blocking_thread(move || pool.connect()).await?,
         };
-        Ok(SqliteConnection {
-            connection: Some(connection),
-            is_discarded: false,
-            pool: Arc::clone(self),
-            _slot: slot,
-        })
+        Ok(SqliteConnection { connection: Some(connection), pool: Arc::clone(self), _slot: slot })
     }
 
     fn connect(&self) -> Result<rusqlite::Connection> {
@@ -110,7 +102,11 @@ pub(crate) async fn on_blocking_thread<T: Send + 'static>(
 
 impl Drop for SqliteConnection {
     fn drop(&mut self) {
-        let reusable = self.connection.take().filter(|_| !self.is_discarded);
+        // Closing the connection undoes a transaction that cannot be rolled back.
+        let is_clean = |connection: &rusqlite::Connection| {
+            connection.is_autocommit() || connection.execute_batch("ROLLBACK").is_ok()
+        };
+        let reusable = self.connection.take().filter(is_clean);
         self.pool.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(reusable);
     }
 }
@@ -120,26 +116,13 @@ impl SqliteConnection {
         self.connection.as_ref().ok_or_else(|| StoreError::internal("the connection is closed"))
     }
 
-    pub(crate) fn discard(&mut self) {
-        self.is_discarded = true;
-    }
-
     pub(crate) fn script(&self, sql: &str) -> Result<()> {
         Ok(self.connection()?.execute_batch(sql)?)
     }
 
-    pub(crate) fn run(&self, query: &SqlQuery) -> Result<u64> {
-        let mut changed = 0;
-        self.for_each_item(query, |statement| statement.raw_execute().map(|rows| changed += rows as u64))?;
-        Ok(changed)
-    }
-
-    pub(crate) fn rows(&self, query: &SqlQuery) -> Result<Vec<Row>> {
-        let mut found = Vec::new();
-        self.for_each_item(query, |statement| {
-            statement.raw_query().mapped(cells).try_for_each(|row| row.map(|row| found.push(row)))
-        })?;
-        Ok(found)
+    /// Runs statements in order, up to the first that fails.
+    pub(crate) fn run_all(&self, queries: &[SqlQuery]) -> Result<Vec<QueryOutput>> {
+        queries.iter().map(|query| self.run(query)).collect()
     }
 
     pub(crate) fn scan<E: From<StoreError>>(
@@ -152,32 +135,42 @@ impl SqliteConnection {
         statement.raw_query().mapped(cells).try_for_each(|row| take(&names, row.map_err(StoreError::from)?))
     }
 
-    fn for_each_item(
-        &self,
-        query: &SqlQuery,
-        mut step: impl FnMut(&mut Statement<'_>) -> rusqlite::Result<()>,
-    ) -> Result<()> {
+    fn run(&self, query: &SqlQuery) -> Result<QueryOutput> {
         // SQLite takes `$1` for a name, and `?1` for a position.
         let mut statement = self.connection()?.prepare_cached(&query.sql.replace('$', "?"))?;
-        let items = match query.parameters.first() {
-            Some(SqlParameter::Numbers(numbers)) => numbers.len(),
-            Some(SqlParameter::Texts(texts)) => texts.len(),
-            _ => 1,
-        };
-        for item in 0..items {
+        let items = query.parameters.iter().find_map(|parameter| match parameter {
+            SqlParameter::List(_, values) => Some(values.len()),
+            SqlParameter::One(..) => None,
+        });
+        let mut output = QueryOutput::default();
+        for item in 0..items.unwrap_or(1) {
             for (position, parameter) in (1..).zip(&query.parameters) {
-                match parameter {
-                    SqlParameter::Number(number) => statement.raw_bind_parameter(position, number),
-                    SqlParameter::Text(text) => statement.raw_bind_parameter(position, text),
-                    SqlParameter::Numbers(numbers) => {
-                        statement.raw_bind_parameter(position, numbers.get(item))
-                    }
-                    SqlParameter::Texts(texts) => statement.raw_bind_parameter(position, texts.get(item)),
-                }?;
+                let value = match parameter {
+                    SqlParameter::One(_, value) => Some(value),
+                    SqlParameter::List(_, values) => values.get(item),
+                };
+                statement.raw_bind_parameter(position, value)?;
             }
-            step(&mut statement)?;
+            if statement.column_count() == 0 {
+                output.changed += statement.raw_execute()? as u64;
+                continue;
+            }
+            for row in statement.raw_query().mapped(cells) {
+                output.rows.push(row?);
+            }
         }
-        Ok(())
+        Ok(output)
+    }
+}
+
+impl rusqlite::ToSql for SqlValue {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(ToSqlOutput::Borrowed(match self {
+            Self::Null => ValueRef::Null,
+            Self::Number(number) => ValueRef::Integer(*number),
+            Self::Text(text) => ValueRef::Text(text.as_bytes()),
+            Self::Bytes(Blob(bytes)) => ValueRef::Blob(bytes),
+        }))
     }
 }
 
@@ -185,6 +178,7 @@ fn cells(row: &rusqlite::Row<'_>) -> rusqlite::Result<Row> {
     let cell = |column: usize| match row.get_ref(column)? {
         ValueRef::Null => Ok(SqlValue::Null),
         ValueRef::Integer(number) => Ok(SqlValue::Number(number)),
+        ValueRef::Blob(bytes) => Ok(SqlValue::Bytes(bytes.into())),
         _ => row.get(column).map(SqlValue::Text),
     };
     (0..row.as_ref().column_count()).map(cell).collect()

@@ -7,7 +7,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::db::connection::QUERY_TIMEOUT;
+use crate::db::pool::QUERY_TIMEOUT;
 use crate::{Result, StoreError};
 
 const TRY_EVERY: Duration = Duration::from_millis(1);
@@ -40,12 +40,21 @@ impl WriterFileLock {
 
     /// Keeps every other writer from beginning until `work` is done.
     pub(crate) async fn while_locked<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.while_locked_within(QUERY_TIMEOUT, work).await
+    }
+
+    /// As [`Self::while_locked`], but waits for the lock for up to `patience`.
+    pub(crate) async fn while_locked_within<T>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let Some(LockFile { file, path }) = &self.0 else { return work.await };
         let start = Instant::now();
         loop {
             match file.try_lock() {
                 Ok(()) => break,
-                Err(TryLockError::WouldBlock) if start.elapsed() < QUERY_TIMEOUT => {
+                Err(TryLockError::WouldBlock) if start.elapsed() < patience => {
                     tokio::time::sleep(TRY_EVERY).await
                 }
                 Err(TryLockError::WouldBlock) => {

@@ -2,14 +2,17 @@
 
 mod format_2;
 
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
 use procura_formats::Digest;
 
-use crate::db::sql::{query, text};
+use crate::db::sql::{number, query, text};
 use crate::{Connection, Database, Result, StoreError};
 
 /// Every migration, in order. A released one is known by its hash, so not even a comment in it may change; add a new
 /// one instead. Add one too when only a stored body changes in a way that the previous release cannot read. That
-/// release's nodes still run during and after the migration.
+/// release's nodes may still be running, and must then either work or refuse their calls.
 pub(crate) const SCHEMA: Migrations = Migrations(&[
     include_str!("../../migrations/0001_tables.sql"),
     include_str!("../../migrations/0002_format_2.sql"),
@@ -17,6 +20,27 @@ pub(crate) const SCHEMA: Migrations = Migrations(&[
 
 /// The format that this version writes. It reads every earlier one.
 pub const FORMAT: usize = SCHEMA.format();
+
+/// How long a process waits for another's migration of a SQLite file. PostgreSQL's `begin_migration` has the same.
+const WAIT_FOR_MIGRATION: Duration = Duration::from_mins(30);
+const LOG_PROGRESS_EVERY: Duration = Duration::from_secs(5);
+/// The value of SQLite's `auto_vacuum` with which a file can give free pages back.
+const INCREMENTAL: i64 = 2;
+
+/// A function that is told how many records a migration has converted, and of how many.
+pub(crate) type Progress<'p> = &'p (dyn Fn(u64, u64) + Sync);
+
+/// Reports a migration's progress in the node's log.
+pub(crate) fn log_progress() -> impl Fn(u64, u64) + Sync {
+    let last_logged = Mutex::new(Instant::now());
+    move |done, total| {
+        let mut last_logged = last_logged.lock().unwrap_or_else(PoisonError::into_inner);
+        if last_logged.elapsed() >= LOG_PROGRESS_EVERY {
+            *last_logged = Instant::now();
+            tracing::info!(done, total, "migrating the store's records");
+        }
+    }
+}
 
 /// A list of migrations, as SQL. Its length is the format that it leads to.
 #[derive(Clone, Copy, Debug)]
@@ -56,22 +80,50 @@ impl Database {
         self.connect().await?.format(SCHEMA).await
     }
 
-    /// Brings the database up to the latest format, wholly or not at all.
-    pub(crate) async fn migrate(&self, schema: Migrations) -> Result<()> {
+    /// Brings the database up to the latest format, wholly or not at all. `progress` is told how many records have been
+    /// converted, and of how many.
+    pub async fn migrate(&self, progress: &(dyn Fn(u64, u64) + Sync)) -> Result<()> {
+        self.migrated(progress).await.map(drop)
+    }
+
+    /// As [`Self::migrate`], and returns the connection that it used.
+    pub(crate) async fn migrated(&self, progress: Progress<'_>) -> Result<Connection> {
+        self.migrate_to(SCHEMA, progress).await
+    }
+
+    pub(crate) async fn migrate_to(&self, schema: Migrations, progress: Progress<'_>) -> Result<Connection> {
         let mut connection = self.connect().await?;
+        if connection.format(schema).await? == schema.format() && connection.can_shrink().await? {
+            return Ok(connection);
+        }
         let migrate = async {
-            if connection.format(schema).await? == schema.format() {
-                return Ok(());
+            // The rewrite that follows leaves no deleted bytes behind, and must not hold the whole store in memory.
+            if !connection.dialect.is_server {
+                connection.script("PRAGMA secure_delete = OFF; PRAGMA temp_store = FILE").await?;
             }
             connection.script(connection.dialect.begin_migration).await?;
-            connection.migrate(schema).await?;
-            connection.script("COMMIT").await
+            connection.migrate(schema, progress).await?;
+            connection.script("COMMIT").await?;
+            // A process that is killed before this is done leaves it to the next.
+            if !connection.can_shrink().await? {
+                let rewrite = "PRAGMA wal_checkpoint(TRUNCATE); PRAGMA auto_vacuum = INCREMENTAL; VACUUM; \
+                               PRAGMA wal_checkpoint(TRUNCATE)";
+                connection.script(rewrite).await?;
+            }
+            Ok(())
         };
-        self.writer_file_lock()?.while_locked(migrate).await
+        self.writer_file_lock()?.while_locked_within(WAIT_FOR_MIGRATION, migrate).await?;
+        Ok(connection)
     }
 }
 
 impl Connection {
+    /// Whether pruning can give space back. A SQLite file must be rewritten once for that.
+    async fn can_shrink(&mut self) -> Result<bool> {
+        Ok(self.dialect.is_server
+            || number(&self.row(query("PRAGMA auto_vacuum")).await?.unwrap_or_default(), 0)? == INCREMENTAL)
+    }
+
     pub(crate) async fn tables(&mut self) -> Result<Vec<String>> {
         self.texts(query(self.dialect.tables)).await
     }
@@ -94,13 +146,13 @@ impl Connection {
     }
 
     /// Makes the migrations that are lacking, in a transaction that began with `begin_migration`.
-    pub(crate) async fn migrate(&mut self, schema: Migrations) -> Result<()> {
+    pub(crate) async fn migrate(&mut self, schema: Migrations, progress: Progress<'_>) -> Result<()> {
         for (number, sql) in (1_i64..).zip(schema.0).skip(self.format(schema).await?) {
             let words = self.dialect.placeholders.iter();
             self.script(&words.fold((*sql).to_owned(), |sql, (word, meaning)| sql.replace(word, meaning)))
                 .await?;
             if SCHEMA.0.get(1) == Some(sql) {
-                self.fill_format_2().await?;
+                self.fill_format_2(progress).await?;
             }
             let note = query("INSERT INTO migrations (number, hash) VALUES ($1, $2)");
             self.run(note.bind(number).bind(Digest::of(sql).to_string())).await?;

@@ -81,9 +81,9 @@ impl Store {
                        ON CONFLICT (day, agent) DO UPDATE SET calls = activity.calls + excluded.calls, \
                        refusals = activity.refusals + excluded.refusals, paid = activity.paid + excluded.paid";
             let statement = query(sql).bind(day.to_string()).bind(agent.to_string());
-            tx.run(statement.bind(counts.calls).bind(counts.refusals).bind(counts.paid)).await?;
+            tx.defer(statement.bind(counts.calls).bind(counts.refusals).bind(counts.paid));
         }
-        tx.run(query("DELETE FROM activity WHERE day < $1").bind(oldest.to_string())).await?;
+        tx.defer(query("DELETE FROM activity WHERE day < $1").bind(oldest.to_string()));
         tx.commit().await
     }
 }

@@ -1,8 +1,7 @@
-//! The agent registry, in the table `register`. Its version is also kept as the epoch of the staff's chain, where each
-//! commit of a call's record compares it.
+//! The agent registry, in the table `register`. Each commit of a call's record compares its version.
 
 use procura_rules::agent::AgentRegistry;
-use procura_rules::record::{Chain, RecordEntry};
+use procura_rules::record::RecordEntry;
 
 use crate::db::sql::{json, query};
 use crate::{Connection, Result, Tx};
@@ -17,12 +16,11 @@ impl Connection {
 impl Tx {
     /// Stores the agent registry with the record of its change. Any decision that was made before, on any node, is then
     /// stale.
-    pub async fn put_agent_registry(&mut self, registry: &AgentRegistry, change: &RecordEntry) -> Result<()> {
-        self.record(change).await?;
+    pub fn put_agent_registry(&mut self, registry: &AgentRegistry, change: &RecordEntry) -> Result<()> {
+        self.record(change)?;
         let sql = "INSERT INTO register (id, version, body) VALUES (1, $1, $2) \
                    ON CONFLICT (id) DO UPDATE SET version = excluded.version, body = excluded.body";
-        self.run(query(sql).bind(registry.version).bind(json(registry)?)).await?;
-        let statement = query("UPDATE chains SET epoch = $1 WHERE id = $2");
-        self.run(statement.bind(registry.version).bind(Chain::Staff.to_string())).await.map(drop)
+        self.defer(query(sql).bind(registry.version).bind(json(registry)?));
+        Ok(())
     }
 }

@@ -21,12 +21,12 @@ impl Connection {
 
 impl Tx {
     /// Enrols a key in the bank's app, and records that.
-    pub async fn add_app_key(&mut self, key: &AppKey) -> Result<()> {
+    pub fn add_app_key(&mut self, key: &AppKey) -> Result<()> {
         let statement = query("INSERT INTO app_keys (customer, id, body) VALUES ($1, $2, $3)");
         let statement = statement.bind(key.customer.as_str()).bind(key.id().to_string()).bind(json(key)?);
-        self.require_lock(Some(&key.customer))?.run(statement).await?;
+        self.require_lock(Some(&key.customer))?.defer(statement);
         let event = Event::AppKeyAdded(Box::new(key.clone()));
-        self.record(&RecordEntry::new(Actors::Customer(key.customer.clone()), event, key.added_at)).await
+        self.record(&RecordEntry::new(Actors::Customer(key.customer.clone()), event, key.added_at))
     }
 
     /// Removes one key, and records that. Returns false if the customer has no such key.
@@ -42,7 +42,7 @@ impl Tx {
             return Ok(false);
         }
         let event = Event::AppKeyRemoved { key_id };
-        self.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).await.map(|()| true)
+        self.record(&RecordEntry::new(Actors::Customer(customer.clone()), event, now)).map(|()| true)
     }
 
     /// Removes all the customer's keys in the bank's app, with a record for each.

@@ -3,7 +3,7 @@
 use procura_formats::Digest;
 use procura_rules::GrantId;
 use procura_rules::grant::Grant;
-use procura_rules::record::{ChainHead, Record};
+use procura_rules::record::Record;
 
 use crate::db::sql::{body, digest, millis, number, optional, query, text};
 use crate::tables::log::leaf;
@@ -21,62 +21,58 @@ pub struct RecordInContext {
     pub record: Record,
     /// The hash of the record before it in its chain, if that is there.
     pub previous: Option<Digest>,
+    /// The records directly before it that have been pruned, if it says that there are any.
+    pub pruned_before: Option<PrunedRun>,
+    /// Whether the index of core records has it.
+    pub is_indexed_as_core: bool,
     /// Whether the record's batch exists, so that the log has the record or will take it in.
     pub is_batched: bool,
     /// The record's index in the log, once the log has taken it in.
     pub leaf: Option<u64>,
     /// The number of the later record, in the same chain, that reports the erasure of this one's body.
     pub erased_by: Option<i64>,
-    /// The length that the table `chains` gives for the record's chain.
-    pub chain_length: Option<i64>,
 }
 
-/// Where the table `chains` says that a chain ends, and what the table `records` has there.
-#[derive(Debug)]
-pub struct StoredHead {
-    /// The chain's name.
-    pub chain: String,
-    /// The length and hash that are stored for the chain.
-    pub head: ChainHead,
-    /// The hash of the record at that length, if there is one.
-    pub last: Option<Digest>,
+/// Records that are missing from a chain, between two that are there.
+#[derive(Clone, Copy, Debug)]
+pub struct PrunedRun {
+    /// The number of the last record before them, or 0.
+    pub after: i64,
+    /// The number of the latest record that tells of a pruning of the chain.
+    pub pruned_by: Option<i64>,
 }
 
 impl Connection {
     /// Up to `limit` records in the order in which they were written.
     pub async fn records_in_write_order(&mut self, after: i64, limit: u32) -> Result<Vec<RecordInContext>> {
-        let sql = "SELECT r.number, r.kind, r.body_hash, r.hash, r.salt, r.body, r.chain, r.erased_by, p.hash, c.length, b.id, \
-                   r.place, b.first_leaf FROM (SELECT * FROM records WHERE place > $1 ORDER BY place LIMIT $2) r \
+        let sql = "SELECT r.number, r.kind, r.hash, r.core_before, r.previous, r.body_hash, r.body, c.dictionary, c.id, \
+                   r.erased_by, p.hash, b.id, r.place, b.first_leaf, c.pruned_by, CASE WHEN r.previous IS NOT NULL THEN \
+                       (SELECT COALESCE(MAX(number), 0) FROM records WHERE chain = r.chain AND number < r.number) END \
+                   FROM (SELECT * FROM records WHERE place > $1 ORDER BY place LIMIT $2) r \
                    LEFT JOIN records p ON p.chain = r.chain AND p.number = r.number - 1 \
-                   LEFT JOIN chains c ON c.id = r.chain LEFT JOIN batches b ON b.id = r.place / 256 ORDER BY r.place";
+                   LEFT JOIN chains c ON c.first_place = r.chain LEFT JOIN batches b ON b.id = r.place / 256 \
+                   ORDER BY r.place";
         let in_context = |row| {
+            let pruned_by = optional(row, 14, number)?;
             Ok(RecordInContext {
                 record: record(row)?,
-                chain: text(row, 6)?,
-                erased_by: optional(row, 7, number)?,
-                previous: optional(row, 8, text)?.and_then(|hash| hash.parse().ok()),
-                chain_length: optional(row, 9, number)?,
-                is_batched: optional(row, 10, number)?.is_some(),
-                position: number(row, 11)?,
-                leaf: leaf(row, 11)?,
+                is_indexed_as_core: optional(row, 3, digest)?.is_some(),
+                chain: optional(row, 8, text)?.unwrap_or_else(|| "a chain that is gone".to_owned()),
+                erased_by: optional(row, 9, number)?,
+                previous: optional(row, 10, digest)?,
+                is_batched: optional(row, 11, number)?.is_some(),
+                position: number(row, 12)?,
+                leaf: leaf(row, 12)?,
+                pruned_before: optional(row, 15, number)?.map(|after| PrunedRun { after, pruned_by }),
             })
         };
         self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(in_context).collect()
     }
 
-    /// Up to `limit` chains whose names follow `after`.
-    pub async fn chain_heads(&mut self, after: &str, limit: u32) -> Result<Vec<StoredHead>> {
-        let sql = "SELECT c.id, c.length, c.hash, r.hash FROM (SELECT * FROM chains WHERE id > $1 ORDER BY id LIMIT $2) c \
-                   LEFT JOIN records r ON r.chain = c.id AND r.number = c.length ORDER BY c.id";
-        let stored = |row| {
-            let last = optional(row, 3, text)?.and_then(|hash| hash.parse().ok());
-            Ok(StoredHead {
-                chain: text(row, 0)?,
-                head: ChainHead { length: number(row, 1)?, hash: digest(row, 2)? },
-                last,
-            })
-        };
-        self.rows(query(sql).bind(after).bind(i64::from(limit))).await?.iter().map(stored).collect()
+    /// The names of up to `limit` chains that follow `after`.
+    pub async fn chain_names(&mut self, after: &str, limit: u32) -> Result<Vec<String>> {
+        let statement = query("SELECT id FROM chains WHERE id > $1 ORDER BY id LIMIT $2");
+        self.texts(statement.bind(after).bind(i64::from(limit))).await
     }
 
     /// Whether the columns that a grant is found by agree with its body.

@@ -22,7 +22,7 @@ impl Connection {
 
 impl Tx {
     /// Stores a customer's login under the hash of the session's cookie.
-    pub async fn add_browser_session(
+    pub fn add_browser_session(
         &mut self,
         cookie: &Digest,
         login: &CustomerLogin,
@@ -31,16 +31,17 @@ impl Tx {
         let statement =
             query("INSERT INTO visits (hash, customer, keep_until, body) VALUES ($1, $2, $3, $4)");
         let statement = statement.bind(cookie.to_string()).bind(login.customer.as_str()).bind(millis(until));
-        self.run(statement.bind(json(login)?)).await.map(drop)
+        self.defer(statement.bind(json(login)?));
+        Ok(())
     }
 
     /// Signs one browser out.
-    pub async fn end_browser_session(&mut self, cookie: &Digest) -> Result<()> {
-        self.run(query("DELETE FROM visits WHERE hash = $1").bind(cookie.to_string())).await.map(drop)
+    pub fn end_browser_session(&mut self, cookie: &Digest) {
+        self.defer(query("DELETE FROM visits WHERE hash = $1").bind(cookie.to_string()));
     }
 
     /// Signs the customer out of every browser.
-    pub async fn end_browser_sessions(&mut self, customer: &CustomerId) -> Result<()> {
-        self.run(query("DELETE FROM visits WHERE customer = $1").bind(customer.as_str())).await.map(drop)
+    pub fn end_browser_sessions(&mut self, customer: &CustomerId) {
+        self.defer(query("DELETE FROM visits WHERE customer = $1").bind(customer.as_str()));
     }
 }

@@ -22,21 +22,22 @@ impl Connection {
 
 impl Tx {
     /// Stores a new registration. It is swept after `until`, unless [`Self::keep_client`] is called first.
-    pub async fn add_client(
+    pub fn add_client(
         &mut self,
         id: &ClientId,
         client: &(impl Serialize + Sync),
         until: Timestamp,
     ) -> Result<()> {
         let statement = query("INSERT INTO clients (hash, used, keep_until, body) VALUES ($1, 0, $2, $3)");
-        self.run(statement.bind(Digest::of(id.as_str()).to_string()).bind(millis(until)).bind(json(client)?))
-            .await
-            .map(drop)
+        self.defer(
+            statement.bind(Digest::of(id.as_str()).to_string()).bind(millis(until)).bind(json(client)?),
+        );
+        Ok(())
     }
 
     /// Keeps a registered client that a customer has consented to. Any other id is left alone.
-    pub async fn keep_client(&mut self, id: &ClientId, until: Timestamp) -> Result<()> {
+    pub fn keep_client(&mut self, id: &ClientId, until: Timestamp) {
         let statement = query("UPDATE clients SET used = 1, keep_until = $2 WHERE hash = $1");
-        self.run(statement.bind(Digest::of(id.as_str()).to_string()).bind(millis(until))).await.map(drop)
+        self.defer(statement.bind(Digest::of(id.as_str()).to_string()).bind(millis(until)));
     }
 }

@@ -38,7 +38,7 @@ impl Connection {
 
 impl Tx {
     /// Stores a new dispute, or a change to one.
-    pub async fn put_dispute(&mut self, dispute: &Dispute) -> Result<()> {
+    pub fn put_dispute(&mut self, dispute: &Dispute) -> Result<()> {
         let sql = "INSERT INTO disputes (id, customer, opened_at, closed_at, body) VALUES ($1, $2, $3, $4, $5) \
                    ON CONFLICT (id) DO UPDATE SET closed_at = excluded.closed_at, body = excluded.body";
         let statement = query(sql).bind(dispute.id.as_str()).bind(dispute.customer.as_str());
@@ -46,7 +46,8 @@ impl Tx {
             .bind(millis(dispute.opened_at))
             .bind(dispute.closed_at.map(millis))
             .bind(json(dispute)?);
-        self.require_lock(Some(&dispute.customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(&dispute.customer))?.defer(statement);
+        Ok(())
     }
 
     /// Puts a customer's records on hold. Returns false if they already are.

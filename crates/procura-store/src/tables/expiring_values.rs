@@ -24,7 +24,7 @@ impl Connection {
 impl Tx {
     /// Stores or replaces a value. To change one based on what it held, begin the transaction with its key's lock: see
     /// [`crate::Store::begin_on`].
-    pub async fn put_expiring_value(
+    pub fn put_expiring_value(
         &mut self,
         key: &Digest,
         value: &(impl Serialize + Sync),
@@ -32,11 +32,12 @@ impl Tx {
     ) -> Result<()> {
         let sql = "INSERT INTO tickets (hash, keep_until, body) VALUES ($1, $2, $3) \
                    ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
-        self.run(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(value)?)).await.map(drop)
+        self.defer(query(sql).bind(key.to_string()).bind(millis(until)).bind(json(value)?));
+        Ok(())
     }
 
     /// Removes the value under this key, if there is one.
-    pub async fn remove_expiring_value(&mut self, key: &Digest) -> Result<()> {
-        self.run(query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string())).await.map(drop)
+    pub fn remove_expiring_value(&mut self, key: &Digest) {
+        self.defer(query("DELETE FROM tickets WHERE hash = $1").bind(key.to_string()));
     }
 }

@@ -4,18 +4,36 @@ use jiff::Timestamp;
 use procura_rules::agent::Agent;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
-use procura_rules::{CustomerId, GrantId};
+use procura_rules::{CustomerId, FamilyId, GrantId};
 
-use crate::db::sql::{body, json, millis, number, query};
+use crate::db::sql::{Row, SqlQuery, body, json, millis, number, optional, query, str};
+use crate::tables::tokens::sign_in;
 use crate::{Connection, Result, Tx};
 
+/// The query whose result [`grant_for`] reads.
+pub(super) fn grant_for_query(operation: &Operation) -> SqlQuery {
+    let sql = "SELECT f.body, f.id, f.allowance, f.id, g.body, g.id, c.epoch FROM grants g JOIN chains c ON c.id = g.id \
+               LEFT JOIN families f ON f.id = $2 AND f.allowance IS NOT NULL WHERE g.id = $1";
+    query(sql).bind(operation.grant().as_str()).bind(operation.sign_in().map(FamilyId::as_str))
+}
+
+/// The operation's grant, cut down to what the operation's sign-in was allowed. An operation of format 1 names no
+/// sign-in, and gets the whole grant.
+pub(super) fn grant_for(operation: &Operation, rows: &[Row]) -> Result<Option<(Grant, Epoch)>> {
+    let Some(row) = rows.first() else { return Ok(None) };
+    let grant = body("grants", row, 4)?;
+    let epoch = Epoch(number(row, 6)?);
+    Ok(match (operation.sign_in(), optional(row, 1, str)?) {
+        (None, _) => Some((grant, epoch)),
+        (Some(_), Some(_)) => Some((sign_in(row)?.part_of(grant), epoch)),
+        (Some(_), None) => None,
+    })
+}
+
 impl Connection {
-    /// The operation's grant, cut down to what the operation's sign-in was allowed. An operation of format 1 names no
-    /// sign-in, and gets the whole grant.
+    /// The operation's grant, cut down to what the operation's sign-in was allowed, and its epoch.
     pub async fn grant_for(&mut self, operation: &Operation) -> Result<Option<(Grant, Epoch)>> {
-        let Some((grant, epoch)) = self.grant(operation.grant()).await? else { return Ok(None) };
-        let Some(id) = operation.sign_in() else { return Ok(Some((grant, epoch))) };
-        Ok(self.sign_in(id).await?.map(|sign_in| (sign_in.part_of(grant), epoch)))
+        grant_for(operation, self.row(grant_for_query(operation)).await?.as_slice())
     }
 
     /// The grant with this id, and its epoch. The epoch rises with each change, which is how a commit notices a stale
@@ -84,7 +102,7 @@ impl Connection {
 
 impl Tx {
     /// Stores a new grant, or a change to one. Any decision that was made on the grant before is then stale.
-    pub async fn put_grant(&mut self, grant: &Grant) -> Result<()> {
+    pub fn put_grant(&mut self, grant: &Grant) -> Result<()> {
         let sql = "INSERT INTO grants (id, customer, agent, connected_at, ended_at, body, domain, name) \
                    VALUES ($1, $2, $3, $4, $5, $6, $7, $8) \
                    ON CONFLICT (id) DO UPDATE SET ended_at = excluded.ended_at, name = excluded.name, body = excluded.body";
@@ -93,25 +111,24 @@ impl Tx {
         let statement =
             statement.bind(millis(grant.connected_at)).bind(grant.ended_at.map(millis)).bind(json(grant)?);
         self.require_lock(Some(&grant.customer))?
-            .run(statement.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()))
-            .await?;
-        self.run(query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str())).await?;
+            .defer(statement.bind(grant.agent.proven_domain()).bind(grant.agent.name.to_lowercase()));
+        self.defer(query("DELETE FROM shared_accounts WHERE grant_id = $1").bind(grant.id.as_str()));
         for account in grant.accounts.keys().filter(|_| grant.ended_at.is_none()) {
             let statement = query("INSERT INTO shared_accounts (grant_id, account) VALUES ($1, $2)");
-            self.run(statement.bind(grant.id.as_str()).bind(account.as_str())).await?;
+            self.defer(statement.bind(grant.id.as_str()).bind(account.as_str()));
         }
-        self.advance_epoch(&grant.customer, &grant.id).await
+        self.advance_epoch(&grant.customer, &grant.id)
     }
 
     /// Stores a grant as a consent has left it, and takes from its earlier sign-ins whatever that consent leaves out.
     pub async fn put_consent(&mut self, grant: &Grant, now: Timestamp) -> Result<()> {
-        self.put_grant(grant).await?;
+        self.put_grant(grant)?;
         self.narrow_sign_ins(grant, now).await
     }
 
     /// Notes that a Personal Agent's session used this grant, so that staff can find the grant by the session's id.
-    pub async fn add_session(&mut self, sid: &str, grant: &GrantId) -> Result<()> {
+    pub fn add_session(&mut self, sid: &str, grant: &GrantId) {
         let statement = query("INSERT INTO sessions (sid, grant_id) VALUES ($1, $2) ON CONFLICT DO NOTHING");
-        self.run(statement.bind(sid).bind(grant.as_str())).await.map(drop)
+        self.defer(statement.bind(sid).bind(grant.as_str()));
     }
 }

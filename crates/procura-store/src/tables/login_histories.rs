@@ -39,18 +39,19 @@ impl Connection {
 
 impl Tx {
     /// Replaces what is remembered of the customer's logins.
-    pub async fn put_login_history(&mut self, customer: &CustomerId, history: &LoginHistory) -> Result<()> {
+    pub fn put_login_history(&mut self, customer: &CustomerId, history: &LoginHistory) -> Result<()> {
         let sql = "INSERT INTO login_histories (customer, keep_until, body) VALUES ($1, $2, $3) \
                    ON CONFLICT (customer) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
         let statement =
             query(sql).bind(customer.as_str()).bind(millis(history.keep_until())).bind(json(history)?);
-        self.require_lock(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.defer(statement);
+        Ok(())
     }
 
     /// Deletes the customer's history, if their last grant and key are gone.
-    pub(crate) async fn erase_login_history(&mut self, customer: &CustomerId) -> Result<()> {
+    pub(crate) fn erase_login_history(&mut self, customer: &CustomerId) {
         let sql = format!("DELETE FROM login_histories WHERE customer = $1 AND {GUARDS_NOTHING}");
-        self.run(query(sql).bind(customer.as_str())).await.map(drop)
+        self.defer(query(sql).bind(customer.as_str()));
     }
 
     /// Returns how many rows it dealt with. Those that must stay are marked, so that no later sweep reads them again.

@@ -6,37 +6,46 @@ use procura_rules::grant::Grant;
 use procura_rules::intent::IntentKey;
 use procura_rules::limits::MONTH;
 use procura_rules::mandate::{Mandate, MandateUsage, WEEK};
-use procura_rules::operation::Operation;
 
-use crate::db::sql::{json, millis, number, query};
+use crate::db::sql::{Row, SqlQuery, json, millis, number, query};
+use crate::tables::operations::readable_operation;
 use crate::{Connection, Result, Tx};
 
 impl Connection {
     /// The mandates in force under a grant, oldest first, each with how much of it has been used.
     pub async fn mandates(&mut self, grant: &Grant, now: Timestamp) -> Result<Vec<Mandate>> {
-        let sql = "SELECT body, id FROM operations WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 \
-                   AND stands_until > $3";
-        let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
-        let mut standing = self.readable_operations(statement).await?;
-        let mut mandates = Vec::new();
-        standing.sort_by_key(Operation::created_at);
-        for operation in standing {
-            let usage = self.usage(&operation, now).await?;
-            mandates.extend(Mandate::new(&operation, usage));
-        }
-        Ok(mandates)
+        mandates(&self.rows(mandates_query(grant, now)).await?)
     }
+}
 
-    async fn usage(&mut self, mandate: &Operation, now: Timestamp) -> Result<MandateUsage> {
-        let sql = "SELECT CAST(SUM(CASE WHEN charged_at > $2 THEN debit ELSE 0 END) AS BIGINT), \
-                       CAST(SUM(CASE WHEN charged_at > $3 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT), COUNT(*) \
-                   FROM operations WHERE mandate_id = $1 GROUP BY mandate_id";
-        let statement =
-            query(sql).bind(mandate.id().as_str()).bind(millis(now - WEEK)).bind(millis(now - MONTH));
-        let Some(row) = self.rows(statement).await?.pop() else { return Ok(MandateUsage::default()) };
-        let uses = number(&row, 3)?.try_into().unwrap_or(u32::MAX);
-        Ok(MandateUsage { week: number(&row, 0)?, month: number(&row, 1)?, total: number(&row, 2)?, uses })
+pub(super) fn mandates_query(grant: &Grant, now: Timestamp) -> SqlQuery {
+    let sum = |since: &str| {
+        format!(
+            "(SELECT CAST(COALESCE(SUM(debit), 0) AS BIGINT) FROM operations WHERE mandate_id = m.id{since})"
+        )
+    };
+    let sql = format!(
+        "SELECT body, id, {}, {}, {}, (SELECT COUNT(*) FROM operations WHERE mandate_id = m.id) FROM operations m \
+         WHERE customer = $1 AND due_at IS NOT NULL AND grant_id || '' = $2 AND stands_until > $3",
+        sum(" AND charged_at > $4"),
+        sum(" AND charged_at > $5"),
+        sum("")
+    );
+    let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
+    statement.bind(millis(now - WEEK)).bind(millis(now - MONTH))
+}
+
+/// Reads the result of [`mandates_query`].
+pub(super) fn mandates(rows: &[Row]) -> Result<Vec<Mandate>> {
+    let mut standing = Vec::new();
+    for row in rows {
+        let uses = number(row, 5)?.try_into().unwrap_or(u32::MAX);
+        let usage =
+            MandateUsage { week: number(row, 2)?, month: number(row, 3)?, total: number(row, 4)?, uses };
+        standing.extend(readable_operation(row)?.map(|operation| (operation, usage)));
     }
+    standing.sort_by_key(|(operation, _)| operation.created_at());
+    Ok(standing.into_iter().filter_map(|(operation, usage)| Mandate::new(&operation, usage)).collect())
 }
 
 impl Tx {
@@ -50,10 +59,11 @@ impl Tx {
     }
 
     /// Stores the customer's key for Verifiable Intent. A customer has at most one.
-    pub async fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {
+    pub fn add_intent_key(&mut self, customer: &CustomerId, key: &IntentKey) -> Result<()> {
         let statement = query("INSERT INTO intent_keys (customer, body) VALUES ($1, $2)")
             .bind(customer.as_str())
             .bind(json(key)?);
-        self.require_lock(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.defer(statement);
+        Ok(())
     }
 }

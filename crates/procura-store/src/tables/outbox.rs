@@ -44,15 +44,16 @@ impl OutboxMessage {
 impl Tx {
     /// Queues a notice for the bank's API. It replaces an equal notice that still waits, so a customer has few however
     /// long the bank is down.
-    pub async fn queue_notice(&mut self, notice: &CustomerNotice, now: Timestamp) -> Result<()> {
+    pub fn queue_notice(&mut self, notice: &CustomerNotice, now: Timestamp) -> Result<()> {
         let NewMessage { id, body, .. } = NewMessage::new(notice, now)?;
         let customer = notice.customer.as_str();
         let delete = query("DELETE FROM notices WHERE customer = $1 AND body = $2");
-        self.require_lock(Some(&notice.customer))?.run(delete.bind(customer).bind(body.as_str())).await?;
+        self.require_lock(Some(&notice.customer))?.defer(delete.bind(customer).bind(body.as_str()));
         let insert = query(
             "INSERT INTO notices (id, customer, created_at, due_at, attempts, body) VALUES ($1, $2, $3, $3, 0, $4)",
         );
-        self.run(insert.bind(id).bind(customer).bind(millis(now)).bind(body)).await.map(drop)
+        self.defer(insert.bind(id).bind(customer).bind(millis(now)).bind(body));
+        Ok(())
     }
 }
 
@@ -94,7 +95,7 @@ impl Store {
              WHERE id IN (SELECT id FROM {table} WHERE due_at <= $2 ORDER BY due_at LIMIT $3) \
              RETURNING id, body, created_at, attempts"
         );
-        let mut tx = self.lock_outbox().await?;
+        let mut tx = self.begin_on(None, Some(Digest::of_parts(&[b"procura outbox"]))).await?;
         let rows = tx.rows(query(sql).bind(millis(until)).bind(millis(now)).bind(i64::from(limit))).await?;
         tx.commit().await?;
         rows.iter().map(|row| OutboxMessage::from_row(table, row)).collect()
@@ -111,12 +112,8 @@ impl Store {
                 .bind(message.attempts),
             None => query(format!("DELETE FROM {table} WHERE id = $1")).bind(message.id.as_str()),
         };
-        let mut tx = self.lock_outbox().await?;
-        tx.run(statement).await?;
+        let mut tx = self.begin_optimistic().await?;
+        tx.defer(statement);
         tx.commit().await
-    }
-
-    async fn lock_outbox(&self) -> Result<Tx> {
-        self.begin_on(None, Some(Digest::of_parts(&[b"procura outbox"]))).await
     }
 }

@@ -32,8 +32,9 @@ impl Tx {
     }
 
     /// Removes all the customer's passkeys. The caller writes the record of that.
-    pub async fn remove_passkeys(&mut self, customer: &CustomerId) -> Result<()> {
+    pub fn remove_passkeys(&mut self, customer: &CustomerId) -> Result<()> {
         let statement = query("DELETE FROM passkeys WHERE customer = $1").bind(customer.as_str());
-        self.require_lock(Some(customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(customer))?.defer(statement);
+        Ok(())
     }
 }

@@ -9,11 +9,9 @@ use procura_rules::dispute::Dispute;
 use procura_rules::grant::Grant;
 use procura_rules::money::Money;
 use procura_rules::operation::Operation;
-use procura_rules::record::{Chain, Record};
 use procura_rules::{CustomerId, GrantId};
 
 use crate::db::sql::{body, millis, query, text};
-use crate::tables::records::record;
 use crate::{Connection, Result};
 
 const UNCONFIRMED: &str = "SELECT body, id FROM operations WHERE due_at IS NOT NULL AND sent_at IS NOT NULL ORDER BY sent_at LIMIT $1";
@@ -99,16 +97,5 @@ impl Connection {
     pub async fn open_disputes(&mut self, limit: u32) -> Result<Vec<Dispute>> {
         let sql = "SELECT body, id FROM disputes WHERE closed_at IS NULL ORDER BY opened_at LIMIT $1";
         self.bodies("disputes", query(sql).bind(i64::from(limit))).await
-    }
-
-    /// Up to `limit` records that precede number `before`, newest first.
-    pub async fn records_before(&mut self, chain: &Chain, before: i64, limit: u32) -> Result<Vec<Record>> {
-        let sql = "SELECT number, kind, body_hash, hash, salt, body FROM records \
-                   WHERE chain = $1 AND number < $2 ORDER BY number DESC LIMIT $3";
-        self.rows(query(sql).bind(chain.to_string()).bind(before).bind(i64::from(limit)))
-            .await?
-            .iter()
-            .map(record)
-            .collect()
     }
 }

@@ -13,12 +13,12 @@ use crate::{Connection, Result, StoreError, Tx};
 
 /// From a row that starts with a family's `body, id, allowance, id`. A family of format 1 whose consent could not be read has
 /// no allowance. Its bounds are not known, so no query finds it, and its agent must sign in again.
-fn sign_in(row: &Row) -> Result<SignIn> {
+pub(super) fn sign_in(row: &Row) -> Result<SignIn> {
     Ok(SignIn { family: body("families", row, 0)?, allowance: body("families", row, 2)? })
 }
 
 impl Connection {
-    pub(crate) async fn put_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
+    pub(crate) fn put_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
         let sql = "INSERT INTO families (id, grant_id, body, allowance, open_until, consent) \
                    VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE SET body = excluded.body, \
                    allowance = excluded.allowance, open_until = excluded.open_until, consent = excluded.consent";
@@ -29,7 +29,8 @@ impl Connection {
             .bind(json(&sign_in.allowance)?)
             .bind(sign_in.open_until().map(millis))
             .bind(i64::from(sign_in.consent_number().unwrap_or(0)));
-        self.run(statement).await.map(drop)
+        self.defer(statement);
+        Ok(())
     }
 
     /// Ended sign-ins are narrowed too, since one that its agent ended may have operations that still wait.
@@ -40,7 +41,7 @@ impl Connection {
             let stored = sign_in(&row)?;
             let narrowed = stored.narrowed(grant);
             if narrowed != stored {
-                self.put_sign_in(&narrowed).await?;
+                self.put_sign_in(&narrowed)?;
             }
         }
         Ok(())
@@ -96,44 +97,39 @@ impl Connection {
 
 impl Tx {
     /// Stores a new sign-in, before any of its tokens.
-    pub async fn add_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
-        self.put_sign_in(sign_in).await
+    pub fn add_sign_in(&mut self, sign_in: &SignIn) -> Result<()> {
+        self.put_sign_in(sign_in)
     }
 
-    /// Changes a family as it now stands, and so every token in it.
+    /// Changes a family as it now stands, and so every token in it. Returns whether that made any difference.
     pub async fn change_family(
         &mut self,
         grant: &Grant,
         id: &FamilyId,
         change: impl FnOnce(&mut TokenFamily) + Send,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let stored = self.sign_in(id).await?.ok_or_else(|| StoreError::missing("families", id.as_str()))?;
         let mut changed = stored.clone();
         change(&mut changed.family);
         if stored == changed {
-            return Ok(());
+            return Ok(false);
         }
-        self.put_sign_in(&changed).await?;
-        self.advance_epoch(&grant.customer, &grant.id).await
+        self.put_sign_in(&changed)?;
+        self.advance_epoch(&grant.customer, &grant.id).map(|()| true)
     }
 
     /// Adds a token, or marks a code or refresh token as used.
-    pub async fn put_token<T: StoredToken>(
-        &mut self,
-        hash: &Digest,
-        family: &FamilyId,
-        token: &T,
-    ) -> Result<()> {
+    pub fn put_token<T: StoredToken>(&mut self, hash: &Digest, family: &FamilyId, token: &T) -> Result<()> {
         let sql = "INSERT INTO tokens (hash, kind, family, keep_until, body) VALUES ($1, $2, $3, $4, $5) \
                    ON CONFLICT (hash) DO UPDATE SET keep_until = excluded.keep_until, body = excluded.body";
         let statement = query(sql).bind(hash.to_string()).bind(T::KIND).bind(family.as_str());
-        self.run(statement.bind(millis(token.keep_until())).bind(json(token)?)).await.map(drop)
+        self.defer(statement.bind(millis(token.keep_until())).bind(json(token)?));
+        Ok(())
     }
 
     /// Revokes one access token, and makes every node read its grant again.
-    pub async fn revoke_access(&mut self, hash: &Digest, access: &AccessTokenWithGrant) -> Result<()> {
-        self.put_token(hash, &access.family.id, &AccessToken { revoked: true, ..access.token.clone() })
-            .await?;
-        self.advance_epoch(&access.grant.customer, &access.grant.id).await
+    pub fn revoke_access(&mut self, hash: &Digest, access: &AccessTokenWithGrant) -> Result<()> {
+        self.put_token(hash, &access.family.id, &AccessToken { revoked: true, ..access.token.clone() })?;
+        self.advance_epoch(&access.grant.customer, &access.grant.id)
     }
 }

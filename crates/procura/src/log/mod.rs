@@ -7,7 +7,6 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use indicatif::{ProgressBar, ProgressStyle};
 use procura_rules::CustomerId;
 use procura_rules::record::Chain;
 use procura_service::audit::AuditSummary;
@@ -18,6 +17,7 @@ use crate::cli_user::cli_user;
 use crate::config_file::ConfigFile;
 use crate::output::print_line;
 use crate::parse::id;
+use crate::progress::record_counter;
 
 #[derive(Subcommand)]
 pub(crate) enum LogCommand {
@@ -83,27 +83,18 @@ impl LogCommand {
 }
 
 async fn verify(services: &Services) -> Result<()> {
-    let bar = ProgressBar::no_length().with_style(ProgressStyle::with_template(
-        "{wide_bar} {human_pos} of {human_len} records, {eta} left",
-    )?);
-    let audited = services
-        .auditor
-        .audit(|done, all| {
-            bar.update(|state| {
-                state.set_len(all);
-                state.set_pos(done);
-            })
-        })
-        .await;
-    bar.finish_and_clear();
-    let AuditSummary { logged, newer, erased, chains } = audited.context("The store is NOT sound")?;
+    let audited = services.auditor.audit(record_counter()?).await;
+    let AuditSummary { logged, newer, erased, pruned, chains } = audited.context("The store is NOT sound")?;
     print_line(format_args!(
         "The store is sound: {} records in {chains} chains, {erased} of them erased.",
         logged + newer
     ));
     print_line(format_args!("The signed checkpoint covers {logged}."));
+    if pruned > 0 {
+        print_line(format_args!("It also covers {pruned} routine records that have been pruned."));
+    }
     if newer > 0 {
-        print_line(format_args!("The other {newer} are newer, and only their chains vouch for them."));
+        print_line(format_args!("Another {newer} are newer, and only their chains vouch for them."));
     }
     Ok(())
 }

@@ -3,10 +3,11 @@
 use futures_util::future::join_all;
 use procura_formats::Digest;
 use procura_formats::jose::SigningKey;
+use procura_formats::request_proof::ReplayMarker;
 use procura_rules::CustomerId;
 use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use procura_sandbox::wallet::CredentialHolder;
-use procura_store::{Database, Store};
+use procura_store::{Database, OneTimeValue, Store, StoreError};
 use serde_json::json;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
@@ -168,13 +169,13 @@ async fn a_one_time_value_works_once_though_every_node_gets_it_at_once(store: Ba
 async fn a_replay_cannot_make_one_postgres_node_wait_for_another() {
     let world = World::without_gateway(Backend::Postgres, None).await;
     let other = Store::open(&world.database()).await.unwrap();
-    let value = Digest::of("once");
+    let once = ReplayMarker { id: Digest::of("once"), until: world.now() };
     let mut first = world.store().begin_on(None, None).await.unwrap();
-    let mut second = other.begin_on(None, None).await.unwrap();
-    assert_eq!(
-        [first.use_once(&value, world.now()).await, second.use_once(&value, world.now()).await],
-        [Ok(true), Ok(false)]
-    );
+    first.spend(OneTimeValue::DpopProof, once);
+    first.write_records().await.unwrap();
+    first.ping().await.unwrap();
+    assert_eq!(other.spend(OneTimeValue::DpopProof, once).await, Err(StoreError::Replayed(OneTimeValue::DpopProof)));
+    first.commit().await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -275,9 +275,9 @@ async fn an_agent_that_is_connected_again_has_a_dispute_of_its_own(store: Backen
 async fn insert_dispute(world: &World, dispute: &Dispute) {
     let chain = world.chain("cust-1001").await;
     let mut tx = world.store().begin_shared(Some(&dispute.customer)).await.unwrap();
-    tx.put_dispute(dispute).await.unwrap();
+    tx.put_dispute(dispute).unwrap();
     let notice = Event::Notice(Box::new(dispute.clone()));
-    tx.record(&STAFF.record_of(notice, chain, Some(&dispute.customer), world.now())).await.unwrap();
+    tx.record(&STAFF.record_of(notice, chain, Some(&dispute.customer), world.now())).unwrap();
     tx.commit().await.unwrap();
 }
 

@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::evidence::{STAFF, id_of};
 use crate::mandates::{keyed, limits};
 use crate::personal_agent::{self, appointment, relay};
-use crate::world::{ALL_SCOPES, Backend, World, payment, with};
+use crate::world::{ALL_SCOPES, Backend, World, payment, with, rows_of};
 
 on_both_stores!(
     each_honest_story_gets_its_finding,
@@ -271,10 +271,13 @@ impl Forger {
 
     /// Deletes what follows `head`, since the verifier names only the first record that is wrong.
     async fn cut_back(&self, chain: &Chain, head: ChainHead) {
-        let ChainHead { length, hash } = head;
+        let ChainHead { length, core, .. } = head;
         let undo = format!(
-            "DELETE FROM records WHERE chain = '{chain}' AND number > {length}; \
-             UPDATE chains SET length = {length}, hash = '{hash}' WHERE id = '{chain}'"
+            "DELETE FROM records WHERE {} AND number > {length}; \
+             UPDATE chains SET core_count = {}, core_digest = {} WHERE id = '{chain}'",
+            rows_of(chain),
+            core.count,
+            self.world.bytes_in_sql(core.digest.as_bytes())
         );
         self.world.sql(&undo).await;
     }

@@ -27,15 +27,17 @@ async fn one_bad_job_does_not_fail_its_batch(store: Backend) {
         if number.is_multiple_of(4) {
             return store.record(&entry).await;
         }
-        let mut tx = store.begin(&customer).await?;
-        tx.record(&entry).await?;
+        let mut tx = store.begin_optimistic().await?;
+        tx.lock_at_commit(Some(&customer), None)?;
+        tx.record(&entry)?;
         match number % 4 {
             1 => tx.commit().await,
             2 => Ok(()),
             _ => {
                 let no_family = procura_rules::FamilyId::random();
                 let token = RefreshToken { issued_at: now, rotated_at: None };
-                tx.put_token(&Digest::of("x"), &no_family, &token).await
+                tx.put_token(&Digest::of("x"), &no_family, &token)?;
+                tx.commit().await
             }
         }
     };
@@ -54,5 +56,5 @@ async fn a_transaction_cannot_write_for_a_customer_whose_lock_it_lacks(store: Ba
     let world = World::without_gateway(store, None).await;
     let [locked, other] = ["cust-1001", "cust-1002"].map(|id| CustomerId::parse(id).unwrap());
     let mut tx = world.store().begin(&locked).await.unwrap();
-    assert!(tx.record(&RecordEntry::new(Actors::Customer(other), Event::Lapse, world.now())).await.is_err());
+    assert!(tx.record(&RecordEntry::new(Actors::Customer(other), Event::Lapse, world.now())).is_err());
 }

@@ -253,11 +253,14 @@ async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
 
     let disconnect = async {
         let mut tx = store.begin_urgent(&customer).await.unwrap();
-        tx.record(&entry(Event::Lapse)).await.unwrap();
+        tx.record(&entry(Event::Lapse)).unwrap();
         tx.commit().await.unwrap();
     };
     tokio::join!(biased; disconnect, async { drop(held) });
-    assert_eq!(world.entries(&Chain::Customer(customer.clone())).await[0].event, Event::Lapse);
+    // A batch or two may have been on their way already.
+    let entries = world.entries(&Chain::Customer(customer.clone())).await;
+    let position = entries.iter().position(|entry| entry.event == Event::Lapse).unwrap();
+    assert!(position <= queue.len() / 8, "{position} of {}", queue.len());
 }
 
 /// From 127.0.0.`host`.

@@ -3,14 +3,14 @@
 use futures_util::future::join_all;
 use procura_evidence::KeyPurpose;
 use procura_formats::log::{Checkpoint, MerkleTree, TileId, TreeHead, leaf_hash};
-use procura_rules::record::{ChainHead, RecordBody};
+use procura_rules::record::{ChainHead, RecordBody, RecordKind};
 use procura_service::error::StaffError;
 use serde_json::json;
 
 use crate::evidence::{STAFF, id_of, only};
 use crate::mandates::limits;
 use crate::process::Served;
-use crate::world::{Backend, World, eventually, payment};
+use crate::world::{Backend, World, eventually, payment, rows_of};
 
 on_both_stores!(
     every_record_enters_the_log_once_whichever_node_wrote_it,
@@ -87,26 +87,25 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         text: record[1].body.as_ref().unwrap().text.replace("list_accounts", "list_payees"),
         salt: "salt".to_owned(),
     };
-    let forged_head = ChainHead { length: last.length - 1, hash: record[0].hash }.extend(
-        &chain.to_string(),
-        "read",
-        &forged.hash(),
-    );
-    let third = format!("chain = '{chain}' AND number = 3");
-    let tail = format!("chain = '{chain}' AND number = {}", last.length);
+    let forged_head =
+        ChainHead { length: last.length - 1, hash: record[0].hash, ..last }.append(&chain.to_string(), RecordKind::Read, forged.hash());
+    let third = format!("{} AND number = 3", rows_of(&chain));
+    let tail = format!("{} AND number = {}", rows_of(&chain), last.length);
+    let last_core = format!("{} AND number = {}", rows_of(&chain), last.length - 1);
     let leaves = world.read().await.tile(TileId { level: 0, number: 0 }).await.unwrap().unwrap();
     let mut tree = MerkleTree::default();
     leaves.hashes().for_each(|hash| {
         if hash == leaf_hash(&last.hash) { tree.push(&forged_head.hash) } else { tree.push_hash(hash) }
     });
     let tile = tree.tiles().values().next().unwrap();
-    let shorten =
-        format!("UPDATE chains SET length = length - 1, hash = '{}' WHERE id = '{chain}'", record[0].hash);
+    let forge_tail = format!(
+        "UPDATE records SET body = {}, hash = {} WHERE {tail}",
+        world.body_in_sql(&forged),
+        world.bytes_in_sql(forged_head.hash.as_bytes())
+    );
+    let third_body_hash = world.read().await.records(&chain, 2, 1).await.unwrap()[0].body_hash;
     let cases = [
-        (
-            format!("UPDATE records SET body = replace(body, '10.00', '99.00') WHERE chain = '{chain}'"),
-            format!("record 3 of {chain} has been changed"),
-        ),
+        (world.sql_to_rewrite(&chain, "10.00", "99.00").await, format!("record 3 of {chain} has been changed")),
         (
             format!("UPDATE records SET kind = 'read' WHERE {third}"),
             format!("record 3 of {chain} has been changed"),
@@ -116,28 +115,21 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
             format!("record 3 of {chain} has been changed"),
         ),
         (
-            format!("UPDATE records SET body = NULL, salt = NULL, erased_by = 4 WHERE {third}"),
+            format!("UPDATE records SET body = NULL, body_hash = {}, erased_by = 4 WHERE {third}", world.bytes_in_sql(third_body_hash.as_bytes())),
             format!("record 3 of {chain} has lost its body"),
         ),
         (format!("DELETE FROM records WHERE {third}"), format!("record 3 of {chain} is missing")),
+        (format!("DELETE FROM records WHERE {tail}"), "1 of the log's".to_owned()),
         (
-            format!("DELETE FROM records WHERE {tail}"),
-            format!("record {} of {chain} is missing", last.length),
+            format!("DELETE FROM records WHERE {tail}; DELETE FROM records WHERE {last_core}"),
+            format!("record {} of {chain} is missing", last.length - 1),
         ),
-        (shorten.clone(), "past the stated end".to_owned()),
-        (format!("DELETE FROM records WHERE {tail}; {shorten}"), "1 of the log's".to_owned()),
+        (format!("UPDATE chains SET core_digest = NULL WHERE id = '{chain}'"), format!("the end of {chain}")),
+        (forge_tail.clone(), "is not the one that the log has".to_owned()),
         (
-            format!(
-                "UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash = '{}' WHERE {tail}; UPDATE chains SET hash = '{2}' WHERE id = '{chain}'",
-                forged.text,
-                forged.hash(),
-                forged_head.hash
-            ),
-            "is not the one that the log has".to_owned(),
+            format!("{forge_tail}; UPDATE tiles SET hashes = '{}'", tile.text()),
+            "do not add up to the signed checkpoint".to_owned(),
         ),
-        (
-format!("UPDATE records SET salt = 'salt', body = '{}', body_hash = '{}', hash = '{}' WHERE {tail}; UPDATE chains SET hash = '{2}' WHERE id = '{chain}'; UPDATE tiles SET hashes = '{}'", forged.text, forged.hash(), forged_head.hash, tile.text()),
-"do not add up to the signed checkpoint".to_owned()),
 ("DELETE FROM batches WHERE first_leaf = 0".to_owned(), "is not in the log".to_owned()),
         ("DELETE FROM tiles".to_owned(), "is not the one that the log has".to_owned()),
         ("DELETE FROM checkpoint".to_owned(), "checkpoint is gone".to_owned()),
@@ -228,9 +220,8 @@ async fn a_rebuilt_log_passes_verify_and_fails_the_watch(store: Backend) {
     drop(node);
 
     // Somebody with the database and the key drops the last record, and has the gateway sign what is left.
-    let rebuild = "DELETE FROM records WHERE number = 2 AND chain LIKE 'grant%'; DELETE FROM tiles; DELETE FROM checkpoint; \
-                   UPDATE chains SET length = 1, hash = (SELECT hash FROM records WHERE chain = chains.id) WHERE id LIKE 'grant%'; \
-                   UPDATE batches SET first_leaf = NULL";
+    let rebuild = "DELETE FROM records WHERE number = 2 AND chain = (SELECT first_place FROM chains WHERE id LIKE 'grant%'); \
+                   DELETE FROM tiles; DELETE FROM checkpoint; UPDATE batches SET first_leaf = NULL";
     world.sql(rebuild).await;
     assert!(world.cli(&["log", "verify"]).1.contains("checkpoint is gone"));
     let empty =

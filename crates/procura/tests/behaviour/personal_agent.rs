@@ -277,7 +277,7 @@ async fn feedback_reaches_the_banks_staff_as_text(store: Backend) {
             && said.contains("signed with the customer's passkey"),
         "{said}"
     );
-    world.sql("UPDATE records SET body = replace(body, '10.00', '99.00') WHERE kind = 'call'").await;
+    world.sql(&world.sql_to_rewrite(&world.chain("cust-1001").await, "10.00", "99.00").await).await;
     assert!(matches!(show(), (false, said) if said.contains("is not sound")));
 }
 

@@ -71,6 +71,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
     (0..3).for_each(|_| world.advance(YEAR));
     assert_eq!(services.erasure.erase_customer(&STAFF, &customer()).await.unwrap().kept, 0);
     let stored = world.everything_stored().await;
+    assert_eq!(world.count(&format!("chains WHERE id = '{chain}' AND dictionary IS NULL")).await, 1);
     assert!(["chk-1001", "sav-1001", "grocer-9", "\"revision\":"].iter().all(|text| !stored.contains(text)));
     assert!(
         world
@@ -78,7 +79,7 @@ async fn each_kind_goes_in_its_time_and_every_proof_still_verifies(store: Backen
             .await
             .iter()
             .chain(&world.entries(&Chain::Customer(customer())).await)
-            .all(|entry| entry.event.kind().as_str() == "erasure")
+            .all(|entry| ["erasure", "pruned"].contains(&entry.event.kind().as_str()))
     );
     assert_eq!(
         [world.count("grants").await, world.count("passkeys").await, world.count("operations").await],

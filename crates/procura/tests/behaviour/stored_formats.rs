@@ -23,7 +23,11 @@ use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
 on_both_stores!(the_backup_of_format_1_restores);
 
-const ERASED: &str = "SELECT hash FROM records WHERE body IS NULL ORDER BY place";
+/// The hashes of the records whose bodies are erased.
+async fn erased_hashes(world: &World) -> Vec<String> {
+    let records = world.read().await.records_in_write_order(i64::MIN, u32::MAX).await.unwrap();
+    records.iter().filter(|placed| placed.record.body.is_none()).map(|placed| placed.record.hash.to_string()).collect()
+}
 
 /// What the store must still know. The token and the keys beside it were made for this test, and guard nothing.
 #[derive(Serialize, Deserialize)]
@@ -151,7 +155,7 @@ async fn make(folder: &Path) {
     let made_at = world.now();
     let records = world.count("records").await;
     let refresh_token = refresh_token.unwrap();
-    let erased = world.sql(ERASED).await;
+    let erased = erased_hashes(&world).await;
     let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings };
     fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();
 }
@@ -173,7 +177,7 @@ fn packages_verify(folder: &Path) {
 /// Every record is there and reads, and new packages come to the old findings.
 async fn records_are_whole(world: &World, facts: &Facts) {
     assert!(world.count("records").await >= facts.records);
-    assert_eq!(world.sql(ERASED).await, facts.erased);
+    assert_eq!(erased_hashes(world).await, facts.erased);
     world.command("log verify");
     assert!(world.command("log show cust-1001").contains("800.00"));
     assert!(world.command("log identification cust-1001").contains("1990-01-01"));

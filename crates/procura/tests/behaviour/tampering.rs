@@ -143,12 +143,12 @@ async fn the_bank_cannot_cut_withhold_or_rewrite_and_nobody_else_can_sign() {
         forged.reseal().verify().unwrap_err().to_string()
     };
     let rechain = |records: &mut Vec<Record>| {
-        records.iter_mut().fold(ChainHead::EMPTY, |head, record| {
-            record.body_hash = record.body.as_ref().map_or(record.body_hash, RecordBody::hash);
-            let next = head.extend(&chain, &record.kind, &record.body_hash);
-            (record.number, record.hash) = (next.length, next.hash);
-            next
-        });
+        let mut head = ChainHead::EMPTY;
+        for record in records {
+            let body_hash = record.body.as_ref().map_or(record.body_hash, RecordBody::hash);
+            let kind = procura_rules::record::RecordKind::parse(&record.kind).unwrap();
+            *record = Record { body: record.body.take(), ..head.append(&chain, kind, body_hash) };
+        }
     };
 
     let cut = forge(&|records| records.truncate(at("disconnect")));

@@ -115,7 +115,8 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     world.connect("cust-1001").await;
     assert_eq!(world.count("outbox").await, 0, "this gateway has no [webhooks]");
 
-    let node = Store::open_with_webhooks(&world.database(), Some(|_| Some(json!("news")))).await.unwrap();
+    let options = procura_store::StoreOptions { webhook_builder: Some(|_| Some(json!("news"))), is_for_repair: false };
+    let node = Store::open_with(&world.database(), options).await.unwrap();
     let customer = CustomerId::parse("cust-1001").unwrap();
     let now = world.now();
     let entry = RecordEntry::new(
@@ -124,7 +125,7 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
         now,
     );
     let mut undone = node.begin(&customer).await.unwrap();
-    undone.record(&entry).await.unwrap();
+    undone.record(&entry).unwrap();
     drop(undone);
     node.record(&entry).await.unwrap();
 

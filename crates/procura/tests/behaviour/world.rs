@@ -10,7 +10,7 @@ use procura_formats::random;
 use procura_gateway::Gateway;
 use procura_harness::RawConnection;
 use procura_rules::CustomerId;
-use procura_rules::record::{CallRecord, Chain, Event, RecordEntry};
+use procura_rules::record::{CallRecord, Chain, Event, RecordBody, RecordEntry};
 use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use procura_sandbox::bank::Bank;
 use procura_sandbox::browser::{Browser, BrowserPage, Form};
@@ -196,26 +196,51 @@ impl World {
         RawConnection::open(&self.database()).await.unwrap().sql(statements).await.unwrap()
     }
 
-    /// SQLite's very files, or every row in PostgreSQL.
+    /// SQLite's very files, or every row in PostgreSQL, and then the text of every record, which is stored compressed.
     pub(crate) async fn everything_stored(&self) -> String {
-        if let Database::Sqlite(path) = self.database() {
-            let files =
-                [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
-            return String::from_utf8_lossy(&files.concat()).into_owned();
-        }
-
         let mut dump = String::new();
-        for table in
-            self.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await
-        {
-            dump.extend(self.sql(&format!("SELECT CAST(t AS TEXT) FROM {table} t")).await);
+        if let Database::Sqlite(path) = self.database() {
+            let files = [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
+            dump = String::from_utf8_lossy(&files.concat()).into_owned();
+        } else {
+            for table in self.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await {
+                dump.extend(self.sql(&format!("SET bytea_output = 'escape'; SELECT CAST(t AS TEXT) FROM {table} t")).await);
+            }
         }
+        let records = self.read().await.records_in_write_order(i64::MIN, u32::MAX).await.unwrap();
+        dump.extend(records.into_iter().filter_map(|placed| Some(placed.record.body?.text)));
         dump
+    }
+
+    /// Bytes as a literal in this database's SQL.
+    pub(crate) fn bytes_in_sql(&self, bytes: &[u8]) -> String {
+        let hex: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        if let Database::Sqlite(_) = self.database() { format!("x'{hex}'") } else { format!("'\\x{hex}'") }
+    }
+
+    /// A record's body as a literal in SQL, in the form that the table `records` has.
+    pub(crate) fn body_in_sql(&self, body: &RecordBody) -> String {
+        let plain = format!("{}\n{}", body.salt, body.text);
+        self.bytes_in_sql(&lz4_flex::block::compress_prepend_size(plain.as_bytes()))
+    }
+
+    /// The statement that replaces some text in the first record of a chain that has it.
+    pub(crate) async fn sql_to_rewrite(&self, chain: &Chain, from: &str, to: &str) -> String {
+        let records = self.read().await.records(chain, 0, 10_000).await.unwrap();
+        let bodies = records.into_iter().filter_map(|record| Some((record.number, record.body?)));
+        let (number, body) = bodies.into_iter().find(|(_, body)| body.text.contains(from)).unwrap();
+        let body = self.body_in_sql(&RecordBody { text: body.text.replace(from, to), ..body });
+        format!("UPDATE records SET body = {body} WHERE {} AND number = {number}", rows_of(chain))
     }
 
     pub(crate) async fn count(&self, table: &str) -> i64 {
         self.sql(&format!("SELECT COUNT(*) FROM {table}")).await[0].parse().unwrap()
     }
+}
+
+/// The condition in SQL that a row of `records` is in this chain.
+pub(crate) fn rows_of(chain: &Chain) -> String {
+    format!("chain = (SELECT first_place FROM chains WHERE id = '{chain}')")
 }
 
 pub(crate) async fn new_database() -> String {

@@ -7,7 +7,7 @@ use crate::decide::ApprovalPrompt;
 use crate::mandate::{MAX_STANDING, Mandate, RequestedPayment};
 use crate::operation::{Offer, OfferConditions, OfferedTo, Operation, RevisionDraft};
 use crate::proof::ProofStatus;
-use crate::record::RecordEntry;
+use crate::record::{MAX_CORE_RECORDS, RecordEntry};
 use crate::session::Approver;
 use crate::terms::{Repeat, Terms};
 use crate::{Code, OperationId, Refusal, WantedProof};
@@ -53,6 +53,11 @@ impl<'a> WriteCase<'a> {
     pub(super) fn open(&self, id: OperationId) -> Result<WriteDecision, Refusal> {
         let Self { write, history, .. } = self;
         write.granted.rules.check_writable()?;
+        if history.core_records >= MAX_CORE_RECORDS {
+            let text = "This connection has made as many requests as the bank keeps under one. Ask the customer to \
+                        disconnect this agent, and to connect it again.";
+            return Err(Refusal::new(Code::OverLimit, text));
+        }
         let (terms, quoted) = self.within_limits()?;
         if write.granted.action.approval() == RequiredApproval::None && self.is_past_daily_limit() {
             let text = format!(

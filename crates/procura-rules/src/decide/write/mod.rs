@@ -30,7 +30,7 @@ use crate::terms::PaymentIdentity;
 use crate::{Code, Name, OperationId, Refusal};
 
 /// A write whose arguments and ownership have passed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct WriteRequest<'r> {
     granted: GrantedCall<'r>,
     /// `None` where the look-ups failed, so that only a retry can be answered.
@@ -61,6 +61,8 @@ pub struct WriteHistory {
     pub waiting: u32,
     /// How many of the grant's operations wait for an identity proof, or for the agent's signature.
     pub held_up: u32,
+    /// How many core records the grant's chain has.
+    pub core_records: i64,
 }
 
 /// What the service must commit for a write.

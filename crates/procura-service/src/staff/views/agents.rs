@@ -21,6 +21,8 @@ use crate::error::StaffError;
 pub struct Overview {
     /// Whether staff have paused all changes.
     pub read_only: bool,
+    /// Whether no agent may sign in, as after a restore.
+    pub closed: bool,
     /// Payments of which the bank reports more than was signed, and that have not come back. Newest first.
     pub overcharged: Vec<OperationRow>,
     /// Operations that were sent, and whose outcome the bank has not told.
@@ -105,6 +107,7 @@ impl StaffViews {
         overcharged.retain(|row| !row.returned);
         let disputes = self.open_disputes(&mut store).await?;
         Ok(Overview {
+            closed: self.registry.rules().registry.is_closed,
             read_only: self.registry.rules().registry.read_only,
             overcharged,
             unknown,

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use procura_rules::dispute::{Dispute, LegalHold};
 use procura_rules::grant::Grant;
 use procura_rules::operation::TermLine;
-use procura_rules::record::{Chain, Event, Initiator, RecordClass, RecordEntry, RecordKind};
+use procura_rules::record::{Chain, Event, Initiator, RecordEntry, RecordKind};
 use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Connection;
 use serde::Serialize;
@@ -13,7 +13,7 @@ use super::disputes::DisputeRow;
 use super::timeline::{Timeline, TimelineRow};
 use super::{GrantRow, MAX_ROWS, OperationRow, StaffViews};
 use crate::error::StaffError;
-use crate::records::read;
+use crate::records::{RecordFilter, read};
 
 /// All that staff see of one customer.
 #[derive(Debug, Serialize)]
@@ -130,12 +130,14 @@ impl StaffViews {
         self.viewed(who, operation.customer()).await?;
         let chain = Chain::Grant(operation.grant().clone());
         let mut entries = Vec::new();
-        let mut pages =
-            self.records.pages(&chain, &[RecordClass::Operation, RecordClass::Authority], i64::MAX);
+        let mut pages = self.records.pages(&chain, RecordFilter::Core, i64::MAX);
         let mut previous = None;
         while let Some(records) = pages.next().await? {
             for record in &records {
-                let own = read(&chain, record)?.filter(|entry| entry.event.operation().as_ref() == Some(id));
+                // Parsing every record of a grant with thousands of payments would take most of the time.
+                let names_it = record.body.as_ref().is_some_and(|body| body.text.contains(id.as_str()));
+                let entry = if names_it { read(&chain, record)? } else { None };
+                let own = entry.filter(|entry| entry.event.operation().as_ref() == Some(id));
                 entries.extend(own.and_then(|entry| TimelineRow::of(record.number, entry, previous)));
                 previous = RecordKind::parse(&record.kind);
             }

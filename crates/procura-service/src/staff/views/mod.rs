@@ -186,10 +186,8 @@ impl StaffViews {
     async fn viewed(&self, who: &Initiator, customer: &CustomerId) -> Result<(), StaffError> {
         let now = self.clock.now();
         let mut tx = self.store.begin_shared(Some(customer)).await?;
-        tx.record(&who.record_of_staff_action(StaffAction::Viewed { customer: customer.clone() }, now))
-            .await?;
-        tx.record(&who.record_of(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now))
-            .await?;
+        tx.record(&who.record_of_staff_action(StaffAction::Viewed { customer: customer.clone() }, now))?;
+        tx.record(&who.record_of(Event::Viewed, Chain::Customer(customer.clone()), Some(customer), now))?;
         Ok(tx.commit().await?)
     }
 }

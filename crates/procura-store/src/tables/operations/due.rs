@@ -52,9 +52,10 @@ impl Connection {
 
 impl Tx {
     /// Puts off an operation whose body cannot be read, and so cannot say when it is next due.
-    pub async fn postpone(&mut self, due: &DueOperation, until: Timestamp) -> Result<()> {
+    pub fn postpone(&mut self, due: &DueOperation, until: Timestamp) -> Result<()> {
         let statement = query("UPDATE operations SET due_at = $2 WHERE id = $1 AND due_at IS NOT NULL");
         let statement = statement.bind(due.operation.as_str()).bind(millis(until));
-        self.require_lock(Some(&due.customer))?.run(statement).await.map(drop)
+        self.require_lock(Some(&due.customer))?.defer(statement);
+        Ok(())
     }
 }

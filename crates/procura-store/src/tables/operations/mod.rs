@@ -1,25 +1,35 @@
-//! Operations, and the totals that they add up to.
+//! Operations: finding them, and storing each step of one.
 
 mod due;
+mod history;
 
-use jiff::Timestamp;
-use procura_formats::Digest;
-use procura_rules::agent::Agent;
 use procura_rules::bank::WriteAttempt;
-use procura_rules::grant::Grant;
-use procura_rules::limits::{DAY, MONTH, SpendingTotals, Spent};
 use procura_rules::money::Money;
-use procura_rules::operation::{Launch, LaunchParts, Operation, OperationStep, RecentPayments};
-use procura_rules::{CustomerId, GrantId, Name, OperationId, WriteHistory, WriteRequest};
+use procura_rules::operation::{Launch, LaunchParts, Operation, OperationStep};
+use procura_rules::{CustomerId, GrantId, Name, OperationId};
 
-use crate::db::sql::{SqlQuery, body, json, millis, number, optional, query, text};
+pub use self::history::AttemptContext;
+use crate::db::read_set::Observation;
+use crate::db::sql::{Row, SqlQuery, SqlValue, body, json, millis, number, optional, query, text};
 use crate::{Connection, Permit, Result, Tx};
+
+fn operation_query(id: &OperationId) -> SqlQuery {
+    query("SELECT body, id FROM operations WHERE id = $1").bind(id.as_str())
+}
+
+/// From a row that starts with `body, id`. An operation that cannot be read can never be sent, so it is logged and left
+/// out, and does not stand in the way of a disconnect.
+pub(super) fn readable_operation(row: &Row) -> Result<Option<Operation>> {
+    let id = text(row, 1)?;
+    Ok(body("operations", row, 0)
+        .inspect_err(|error| tracing::error!(%error, operation = id, "an operation is left out"))
+        .ok())
+}
 
 impl Connection {
     /// The operation with this id.
     pub async fn operation(&mut self, id: &OperationId) -> Result<Option<Operation>> {
-        self.body("operations", query("SELECT body, id FROM operations WHERE id = $1").bind(id.as_str()))
-            .await
+        self.body("operations", operation_query(id)).await
     }
 
     /// The customer's operations that may still change, oldest first.
@@ -29,56 +39,15 @@ impl Connection {
         self.readable_operations(query(sql).bind(customer.as_str())).await
     }
 
-    /// For a statement that selects `body, id`. An operation that cannot be read can never be sent, so it is logged and
-    /// left out, and does not stand in the way of a disconnect.
+    /// For a statement that selects `body, id`. See [`readable_operation`].
     pub(crate) async fn readable_operations(&mut self, statement: SqlQuery) -> Result<Vec<Operation>> {
-        let mut operations = Vec::new();
-        for row in self.rows(statement).await? {
-            match body("operations", &row, 0) {
-                Ok(operation) => operations.push(operation),
-                Err(error) => tracing::error!(%error, operation = text(&row, 1)?, "an operation is left out"),
-            }
-        }
-        Ok(operations)
+        self.rows(statement).await?.iter().filter_map(|row| readable_operation(row).transpose()).collect()
     }
 
     /// The latest payments of which the bank reports more than the customer signed for.
     pub async fn overcharged_operations(&mut self, limit: u32) -> Result<Vec<Operation>> {
         let sql = "SELECT body, id FROM operations WHERE overcharged_at IS NOT NULL ORDER BY overcharged_at DESC LIMIT $1";
         self.readable_operations(query(sql).bind(i64::from(limit))).await
-    }
-
-    /// The customer's latest two operations under each of these repeat keys, since one may be the asker itself.
-    pub async fn similar_operations(
-        &mut self,
-        customer: &CustomerId,
-        keys: &[Digest],
-        now: Timestamp,
-    ) -> Result<Vec<Operation>> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
-        }
-        let under_key = |place: usize| {
-            format!(
-                "SELECT body, id FROM (SELECT body, id FROM operations WHERE customer = $1 AND repeat_key = ${} \
-                 AND repeat_key_until > $2 ORDER BY repeat_key_until DESC LIMIT 2) AS latest",
-                place + 3
-            )
-        };
-        let sql = (0..keys.len()).map(under_key).collect::<Vec<_>>().join(" UNION ALL ");
-        let statement = query(sql).bind(customer.as_str()).bind(millis(now));
-        self.bodies(
-            "operations",
-            keys.iter().fold(statement, |statement, key| statement.bind(key.to_string())),
-        )
-        .await
-    }
-
-    /// The totals and the similar operations that must be checked just before `operation` is sent.
-    pub async fn recent_payments(&mut self, operation: &Operation, now: Timestamp) -> Result<RecentPayments> {
-        let totals = self.totals(operation.customer(), operation.agent(), now).await?;
-        let similar = self.similar_operations(operation.customer(), &operation.repeat_keys(), now).await?;
-        Ok(RecentPayments { totals, similar })
     }
 
     /// A grant's latest operations that went to the bank.
@@ -114,121 +83,36 @@ impl Connection {
         };
         self.rows(statement).await?.iter().map(read).collect()
     }
-
-    /// What this agent, and all the customer's agents together, have spent in the last day and month. Totals follow the
-    /// agent and not the grant, so that connecting again resets nothing.
-    pub async fn totals(
-        &mut self,
-        customer: &CustomerId,
-        agent: &Agent,
-        now: Timestamp,
-    ) -> Result<SpendingTotals> {
-        let sql = "SELECT agent, CAST(SUM(CASE WHEN sent_at > $2 THEN debit ELSE 0 END) AS BIGINT), CAST(SUM(debit) AS BIGINT) \
-                   FROM operations WHERE customer = $1 AND sent_at IS NOT NULL AND sent_at > $3 GROUP BY agent";
-        let statement = query(sql).bind(customer.as_str()).bind(millis(now - DAY)).bind(millis(now - MONTH));
-        let mut totals = SpendingTotals::default();
-        for row in self.rows(statement).await? {
-            let spent = Spent { day: number(&row, 1)?, month: number(&row, 2)? };
-            totals.customer.day = totals.customer.day.saturating_add(spent.day);
-            totals.customer.month = totals.customer.month.saturating_add(spent.month);
-            if text(&row, 0)? == agent.key() {
-                totals.agent = spent;
-            }
-        }
-        Ok(totals)
-    }
 }
 
 impl Tx {
-    /// Commits the start of an attempt.
-    pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<Permit<WriteAttempt<'r>>> {
+    /// Commits the start of an attempt, and returns the operation as that leaves it.
+    pub async fn launch<'r>(mut self, launch: Launch<'r>) -> Result<(Operation, Permit<WriteAttempt<'r>>)> {
         let LaunchParts { step, attempt: work, entry } = launch.into_parts();
-        self.apply(step).await?;
+        let launched = self.apply(step)?;
         self.commit().await?;
-        Ok(Permit(Box::new((entry, work))))
-    }
-
-    /// Reads, under the customer's lock, all the earlier operations and totals that the decision on a write depends on.
-    pub async fn write_history(&mut self, write: &WriteRequest<'_>, now: Timestamp) -> Result<WriteHistory> {
-        let grant = write.grant();
-        let customer = grant.customer.as_str();
-        let agent = grant.agent.key();
-        let earlier = match write.idempotency_key() {
-            Some(key) => query(
-                "SELECT body, id FROM operations WHERE customer = $1 AND agent = $2 AND idempotency_key = $3",
-            )
-            .bind(customer)
-            .bind(agent)
-            .bind(key.to_string()),
-            None => query(
-                "SELECT body, id FROM operations WHERE customer = $1 AND agent = $2 AND fingerprint = $3 \
-                 AND repeats_until IS NOT NULL AND repeats_until > $4 ORDER BY created_at DESC LIMIT 1",
-            )
-            .bind(customer)
-            .bind(agent)
-            .bind(write.fingerprint().to_string())
-            .bind(millis(now)),
-        };
-        let earlier = self.require_lock(Some(&grant.customer))?.body("operations", earlier).await?;
-
-        let sql = "SELECT COUNT(*) - COUNT(NULLIF(held_up, 0)), COUNT(NULLIF(held_up, 0)) FROM operations \
-                   WHERE customer = $1 AND due_at IS NOT NULL AND grant_id = $2 AND waits_until > $3";
-        let rows = self.rows(query(sql).bind(customer).bind(grant.id.as_str()).bind(millis(now))).await?;
-        let count = |column| {
-            rows.first().map_or(Ok(0), |row| number(row, column)).map(|n| n.try_into().unwrap_or(u32::MAX))
-        };
-        let waiting = count(0)?;
-        let held_up = count(1)?;
-        let totals = self.totals(&grant.customer, &grant.agent, now).await?;
-        let sql = "SELECT id FROM operations WHERE customer = $1 AND fingerprint = $2 \
-                   AND declined_at IS NOT NULL AND declined_at > $3 LIMIT 1";
-        let declined =
-            query(sql).bind(customer).bind(write.fingerprint().to_string()).bind(millis(now - DAY));
-        let was_declined = !self.rows(declined).await?.is_empty();
-        let named = match write.names() {
-            Some(id) => self.operation(&id).await?,
-            None => None,
-        };
-        let mandates = if write.takes_mandates() { self.mandates(grant, now).await? } else { Vec::new() };
-        let similar = self.similar_operations(&grant.customer, &write.repeat_keys(), now).await?;
-        let unsigned_today = match write.unsigned_action() {
-            Some(action) => self.count_unsigned(grant, action, now - DAY).await?,
-            None => 0,
-        };
-        Ok(WriteHistory {
-            earlier,
-            named,
-            was_declined,
-            similar,
-            unsigned_today,
-            totals,
-            mandates,
-            waiting,
-            held_up,
-        })
-    }
-
-    /// The count follows the agent and not the grant, as the totals do.
-    async fn count_unsigned(&mut self, grant: &Grant, action: &Name, since: Timestamp) -> Result<u32> {
-        let sql = "SELECT COUNT(*) FROM operations \
-                   WHERE customer = $1 AND unsigned_action = $2 AND created_at > $3 AND agent = $4";
-        let statement = query(sql).bind(grant.customer.as_str()).bind(action.as_str());
-        let row = self.row(statement.bind(millis(since)).bind(grant.agent.key())).await?;
-        Ok(row.map_or(Ok(0), |row| number(&row, 0))?.try_into().unwrap_or(u32::MAX))
+        Ok((launched, Permit(Box::new((entry, work)))))
     }
 
     /// Stores a change to an operation with its records, and returns the operation as it now is.
-    pub async fn apply(&mut self, step: OperationStep) -> Result<Operation> {
+    pub fn apply(&mut self, step: OperationStep) -> Result<Operation> {
         let (operation, entries) = step.into_parts();
-        self.record_all(&entries).await?;
-        self.require_lock(Some(operation.customer()))?.put_operation(&operation).await?;
+        entries.iter().try_for_each(|entry| self.record(entry))?;
+        self.require_lock(Some(operation.customer()))?.put_operation(&operation)?;
         Ok(operation)
+    }
+
+    /// Takes an operation to be as the caller last stored it, which saves reading it. The commit checks that it is.
+    /// Returns false in a locked transaction, which must read it.
+    pub fn assume_operation(&mut self, operation: &Operation) -> Result<bool> {
+        let row = vec![SqlValue::Text(json(operation)?), SqlValue::Text(operation.id().to_string())];
+        Ok(self.assume(Observation { query: operation_query(operation.id()), rows: vec![row] }))
     }
 }
 
 impl Connection {
     /// Writes an operation's body, and the columns that it is found by.
-    pub(crate) async fn put_operation(&mut self, operation: &Operation) -> Result<()> {
+    pub(crate) fn put_operation(&mut self, operation: &Operation) -> Result<()> {
         let sql = "INSERT INTO operations (id, customer, agent, grant_id, fingerprint, idempotency_key, created_at, \
                        waits_until, repeats_until, due_at, sent_at, declined_at, held_up, stands_until, \
                        mandate_id, charged_at, debit, body, account, amount, reference, \
@@ -271,6 +155,7 @@ impl Connection {
             .bind(repeat_key.map(|(_, until)| millis(until)))
             .bind(operation.unsigned_action().map(Name::as_str))
             .bind(operation.overcharge().and(operation.sent_at()).map(millis));
-        self.run(statement).await.map(drop)
+        self.defer(statement);
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
-//! The part of the migration to format 2 that SQL cannot do: filling the new columns from bodies and records.
+//! The part of the migration to format 2 that SQL cannot do: copying the records, and filling the new columns.
+
+mod records;
 
 use procura_rules::limits::DAY;
 use procura_rules::operation::Operation;
@@ -6,15 +8,22 @@ use procura_rules::record::{Event, RecordEntry};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::TokenFamily;
 
+use super::Progress;
+use crate::continuity::random_id;
 use crate::db::sql::{body, number, query, text};
 use crate::{Connection, Result};
 
 const PAGE: i64 = 500;
 
 impl Connection {
-    pub(super) async fn fill_format_2(&mut self) -> Result<()> {
+    pub(super) async fn fill_format_2(&mut self, progress: Progress<'_>) -> Result<()> {
+        let server = self.server_name().await?;
+        let state = query("INSERT INTO store_state (id, generation, server) VALUES (1, $1, $2)");
+        self.defer(state.bind(random_id()).bind(server));
         self.fill_operations().await?;
-        self.fill_from_records().await
+        self.fill_from_records().await?;
+        self.copy_records(progress).await?;
+        self.script("DROP TABLE records_of_format_1").await
     }
 
     /// Only an operation that a later one may still repeat has anything for the new columns.
@@ -34,7 +43,7 @@ impl Connection {
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
                 match body::<Operation>("operations", row, 0) {
-                    Ok(operation) => self.put_operation(&operation).await?,
+                    Ok(operation) => self.put_operation(&operation)?,
                     Err(error) => {
                         tracing::error!(%error, operation = text(row, 1)?, "an operation stays as it was")
                     }
@@ -49,14 +58,14 @@ impl Connection {
     async fn fill_from_records(&mut self) -> Result<()> {
         // One pass over the largest table, with no time limit.
         self.script(
-            "CREATE TEMPORARY TABLE places_to_read AS SELECT place FROM records \
+            "CREATE TEMPORARY TABLE places_to_read AS SELECT place FROM records_of_format_1 \
              WHERE kind IN ('consent', 'mediated_sign_in', 'settled') AND body IS NOT NULL; \
              CREATE INDEX places_to_read_place ON places_to_read (place)",
         )
         .await?;
         let mut after = -1;
         loop {
-            let sql = "SELECT body, place FROM records WHERE place IN \
+            let sql = "SELECT body, place FROM records_of_format_1 WHERE place IN \
                        (SELECT place FROM places_to_read WHERE place > $1 ORDER BY place LIMIT $2) ORDER BY place";
             let page = self.rows(query(sql).bind(after).bind(PAGE)).await?;
             for row in &page {
@@ -81,7 +90,7 @@ impl Connection {
                 let statement =
                     query("SELECT body, id FROM operations WHERE id = $1").bind(operation.as_str());
                 for operation in self.readable_operations(statement).await? {
-                    self.put_operation(&operation.mark_settled_by_staff()).await?;
+                    self.put_operation(&operation.mark_settled_by_staff())?;
                 }
                 return Ok(());
             }
@@ -89,7 +98,7 @@ impl Connection {
         };
         let statement = query("SELECT body, id FROM families WHERE id = $1").bind(family.as_str());
         match self.body::<TokenFamily>("families", statement).await? {
-            Some(family) => self.put_sign_in(&SignIn { family, allowance }).await,
+            Some(family) => self.put_sign_in(&SignIn { family, allowance }),
             None => Ok(()),
         }
     }

@@ -28,7 +28,8 @@ impl CommitThread {
         Ok(Self(Some(hand_over)))
     }
 
-    /// Runs `work` on the thread, if there is one. Only one caller may use this at a time.
+    /// Runs `work` on the thread, if there is one. The work must own the one connection that writes, so that only
+    /// one piece is ever waiting.
     pub(crate) async fn run<T: Send + 'static>(
         &self,
         work: impl Future<Output = Result<T>> + Send + 'static,
