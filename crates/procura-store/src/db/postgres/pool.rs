@@ -110,7 +110,8 @@ impl PostgresPool {
             let other = second.server_process("BEGIN; SELECT pg_backend_pid()").await?;
             let is_own = other != before && first.server_process("SELECT pg_backend_pid()").await? == before;
             second.client.batch_execute("ROLLBACK").await?;
-            Ok::<_, StoreError>(is_own)
+            // A pooler with connections to spare may have passed that by chance. It now hands out the one just freed.
+            Ok::<_, StoreError>(is_own && first.server_process("SELECT pg_backend_pid()").await? == before)
         };
         if tokio::time::timeout(QUERY_TIMEOUT, probe).await.map_err(|_| StoreError::QueryTimedOut)?? {
             return Ok(());
