@@ -8,16 +8,23 @@ use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::join_all;
+use procura_sandbox::browser::Form;
 use procura_store::Database;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::agents::consent_page;
 use crate::evidence::{as_a_stranger, id_of};
 use crate::mandates::{keyed, limits};
-use crate::process::{procura, run};
-use crate::world::{Backend, Pair, World, eventually, payment};
+use crate::process::{Served, procura, run};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment};
 
-on_both_stores!(a_backup_under_load_restores_and_brings_no_authority_back);
+on_both_stores!(
+    a_backup_under_load_restores_and_brings_no_authority_back,
+    a_passkey_that_was_reported_lost_since_the_backup_signs_nothing,
+    no_agent_signs_in_or_stays_verified_until_staff_have_looked_again,
+    the_days_limit_starts_afresh_only_if_staff_say_so,
+);
 
 fn run_ok(world: &World, args: &[&str]) -> String {
     let (succeeded, said) = world.cli(args);
@@ -31,7 +38,7 @@ fn assert_command_fails(world: &World, args: &[&str], why: &str) {
 }
 
 /// Points the configuration at an empty store, on the PostgreSQL server of `like` if that is one.
-async fn new_store(world: &World, like: &Database, name: &str) {
+pub(crate) async fn new_store(world: &World, like: &Database, name: &str) {
     let line = match like {
         Database::Sqlite(_) => format!("sqlite = \"{name}.db\""),
         Database::Postgres(_) => {
@@ -173,6 +180,102 @@ async fn a_backup_under_load_restores_and_brings_no_authority_back(store: Backen
     let (code, said) =
         as_a_stranger(&fs::read(dir.join("old.zip")).unwrap(), &run_ok(&world, &["keys", "export"]));
     assert!(code == Some(0) && said.contains("Signed with the customer's key"), "{said}");
+}
+
+/// Kills the node, restores the backup `copy` into a new store, and starts a node at the same address.
+async fn restore_and_restart(world: &mut World, node: Served) -> Served {
+    drop(node);
+    new_store(world, &world.database(), "restored").await;
+    run_ok(world, &["restore", "copy"]);
+    // A login tells its time in whole seconds, and one that may be from before the restore does not count.
+    let restored_in = world.now().as_second();
+    eventually("the next second began", async || world.now().as_second() > restored_in).await;
+    Served::start(world).await
+}
+
+async fn a_passkey_that_was_reported_lost_since_the_backup_signs_nothing(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let node = Served::start(&mut world).await;
+    let phone = world.connect("cust-1001").await;
+    phone.pay(&payment("1.00")).await;
+    run_ok(&world, &["backup", "copy"]);
+    let mut laptop = Pair { customer: world.browser("cust-1001"), ..phone.clone() };
+    laptop.press("I lost my phone").await;
+
+    let _node = restore_and_restart(&mut world, node).await;
+    world.command("agents reopen --fresh-limits");
+    world.command("read-only off");
+    laptop.sign_in(ALL_SCOPES, |_| {}).await;
+    let asked = laptop.propose("pay_payee", &payment("2.00")).await;
+    let page = laptop.open(asked.at("/approval/url")).await;
+    assert!(page.form("Approve").is_err(), "{}", page.text());
+    let page = laptop.customer.press(&page, "Add a passkey").await.unwrap();
+    let by_lost_phone = phone.customer.use_passkey(page.form("Approve").unwrap()).unwrap();
+    laptop.customer.submit(&by_lost_phone).await.unwrap();
+    assert_eq!((laptop.status(&asked).await.as_str(), world.paid().len()), ("proposed", 1));
+    laptop.approve(&asked).await;
+    assert_eq!(world.paid(), ["1.00", "2.00"]);
+}
+
+async fn no_agent_signs_in_or_stays_verified_until_staff_have_looked_again(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let node = Served::start(&mut world).await;
+    let blocked = world.connect("cust-1001").await;
+    let mut other = world.connect("cust-1002").await;
+    let until = procura_rules::text::day_of(world.now()).tomorrow().unwrap();
+    world.command(&format!(
+        "agents verify agent.example --name Acme --contact ops@agent.example --until {until}"
+    ));
+    assert!(world.command("agents list").contains("Acme"));
+    run_ok(&world, &["backup", "copy"]);
+    let block = format!("agents block {} --reason Abuse", blocked.agent.client_id);
+    world.command(&block);
+    world.command("agents unverify agent.example");
+
+    let _node = restore_and_restart(&mut world, node).await;
+    assert!(world.command("status").contains("procura agents reopen"));
+    world.command("read-only off");
+    for pair in [&blocked, &other] {
+        let page = consent_page(pair).await;
+        assert!(
+            page.text().contains("letting no agent sign in") && page.form("Allow").is_err(),
+            "{}",
+            page.text()
+        );
+        assert_eq!(pair.accounts().await.status, 401);
+    }
+
+    world.command(&block);
+    world.command("agents reopen");
+    assert!(consent_page(&blocked).await.text().contains("has blocked this agent"));
+    other.sign_in(ALL_SCOPES, |_| {}).await;
+    assert_eq!(other.accounts().await.status, 200);
+    assert!(!world.command("agents list").contains("Acme"));
+}
+
+async fn the_days_limit_starts_afresh_only_if_staff_say_so(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let node = Served::start(&mut world).await;
+    let mut pair = world.pair("cust-1001").await;
+    let fifty_a_day = |form: &mut Form| _ = form.set("payment_limit", "50").set("day_limit", "50");
+    pair.sign_in(ALL_SCOPES, fifty_a_day).await;
+    run_ok(&world, &["backup", "copy"]);
+    pair.pay(&payment("50.00")).await;
+    assert_eq!(pair.call("pay_payee", &payment("0.01")).await.error(), "over_limit");
+
+    let _node = restore_and_restart(&mut world, node).await;
+    world.command("agents reopen");
+    world.command("read-only off");
+    pair.sign_in(ALL_SCOPES, fifty_a_day).await;
+    let refused = pair.call("pay_payee", &payment("0.01")).await;
+    assert!(
+        refused.error() == "over_limit" && refused.at("/error_description").contains("restored"),
+        "{refused:?}"
+    );
+
+    world.command("agents reopen --fresh-limits");
+    pair.pay(&payment("0.01")).await;
+    assert_eq!(world.paid(), ["50.00", "0.01"]);
 }
 
 fn bash(directory: &Path, script: &str) -> String {
