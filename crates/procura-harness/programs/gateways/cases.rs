@@ -1,5 +1,6 @@
 //! Each case: which server it loads, with what, and what must be in the store afterwards.
 
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::os::unix::fs::FileExt;
@@ -19,7 +20,34 @@ use crate::server::{Processes, ServerProcess};
 
 const WARM_UP: Duration = Duration::from_secs(2);
 /// More than two cores can check.
-const ASSERTIONS_A_SECOND: usize = 30_000;
+const ASSERTIONS_A_SECOND: u128 = 30_000;
+/// More than two cores can check while they also run PostgreSQL and the relay.
+const RELAYED_ASSERTIONS_A_SECOND: u128 = 12_000;
+/// More than one connection can use, since each refresh waits for PostgreSQL three times.
+const LONE_ASSERTIONS_A_SECOND: u128 = 4_000;
+/// How far away a bank's database is.
+pub(crate) const DISTANT: Duration = Duration::from_millis(2);
+/// A delay so long that a call's time tells how often it waited for the database.
+pub(crate) const VERY_DISTANT: Duration = Duration::from_millis(20);
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CallKind {
+    Read,
+    Refresh,
+    Payment,
+}
+
+impl CallKind {
+    pub(crate) const ALL: [Self; 3] = [Self::Read, Self::Refresh, Self::Payment];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Read => "Read",
+            Self::Refresh => "Refresh",
+            Self::Payment => "Mandate payment",
+        }
+    }
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum BenchCase {
@@ -30,6 +58,7 @@ pub(crate) enum BenchCase {
     OneGrant,
     Payment,
     Postgres,
+    PostgresPayment,
     Refresh,
     OidcProvider,
     SmallStore,
@@ -41,6 +70,10 @@ pub(crate) enum BenchCase {
     UpstreamAlone,
     NginxAlone,
     ReadAlone,
+    /// 256 customers, and PostgreSQL behind a relay with this delay.
+    Relayed(CallKind, Duration),
+    /// The same with one customer.
+    RelayedAlone(CallKind, Duration),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,7 +92,7 @@ enum CaseServer {
 /// How one case is run.
 struct CasePlan {
     /// The case's label in the output.
-    name: &'static str,
+    name: String,
     server: CaseServer,
     /// How many connections the load keeps busy.
     connections: usize,
@@ -68,7 +101,7 @@ struct CasePlan {
 impl BenchCase {
     fn plan(self) -> CasePlan {
         use CaseServer::Procura;
-        let plan = |name, server, connections| CasePlan { name, server, connections };
+        let plan = |name: &str, server, connections| CasePlan { name: name.to_owned(), server, connections };
         match self {
             Self::Nginx => plan("nginx, a plain proxy", CaseServer::Peer(PeerKind::Nginx), 64),
             Self::Read => plan("Read", Procura(DeploymentKind::Reads), 64),
@@ -78,6 +111,19 @@ impl BenchCase {
             Self::OneGrant => plan("Read, all on one grant", Procura(DeploymentKind::Reads), 64),
             Self::Payment => plan("Mandate payment", Procura(DeploymentKind::Payments), 64),
             Self::Postgres => plan("Read, on PostgreSQL", Procura(DeploymentKind::Postgres), 64),
+            Self::PostgresPayment => {
+                plan("Mandate payment, on PostgreSQL", Procura(DeploymentKind::Postgres), 64)
+            }
+            Self::Relayed(call, delay) => plan(
+                &format!("{}, 256 at once, relay of {} ms", call.name(), delay.as_millis()),
+                Procura(DeploymentKind::Relayed),
+                256,
+            ),
+            Self::RelayedAlone(call, delay) => plan(
+                &format!("{}, alone, relay of {} ms", call.name(), delay.as_millis()),
+                Procura(DeploymentKind::Relayed),
+                1,
+            ),
             Self::Refresh => plan("Refresh, with an assertion", Procura(DeploymentKind::Refreshes), 64),
             Self::OidcProvider => {
                 plan("oidc-provider, with an assertion", CaseServer::Peer(PeerKind::OidcProvider), 64)
@@ -102,22 +148,38 @@ impl BenchCase {
         }
     }
 
+    fn call(self) -> CallKind {
+        match self {
+            Self::Relayed(call, _) | Self::RelayedAlone(call, _) => call,
+            Self::Refresh | Self::OidcProvider => CallKind::Refresh,
+            Self::Payment | Self::PostgresPayment => CallKind::Payment,
+            _ => CallKind::Read,
+        }
+    }
+
+    fn delay(self) -> Option<Duration> {
+        match self {
+            Self::Relayed(_, delay) | Self::RelayedAlone(_, delay) => Some(delay),
+            _ => None,
+        }
+    }
+
     /// Counts what each call must have left in the store. `last` is the place of the last record before the load.
     fn count_sql(self, last: usize) -> Option<String> {
         let records =
             |kind: &str| format!("SELECT COUNT(*) FROM records WHERE place > {last} AND kind = '{kind}'");
-        match self {
-            Self::SmallStorePage | Self::LargeStorePage => None,
-            Self::Refresh => Some("SELECT COUNT(*) FROM tokens WHERE kind = 'access'".to_owned()),
-            Self::Payment => Some(records("receipt")),
-            _ => Some(records("read")),
+        match (self, self.call()) {
+            (Self::SmallStorePage | Self::LargeStorePage, _) => None,
+            (_, CallKind::Refresh) => Some("SELECT COUNT(*) FROM tokens WHERE kind = 'access'".to_owned()),
+            (_, CallKind::Payment) => Some(records("receipt")),
+            (_, CallKind::Read) => Some(records("read")),
         }
     }
 }
 
 impl fmt::Display for BenchCase {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.plan().name)
+        f.pad(&self.plan().name)
     }
 }
 
@@ -126,18 +188,22 @@ pub(crate) struct Measurements {
     pub(crate) calls_a_second: f64,
     pub(crate) p50_micros: f64,
     pub(crate) p99_micros: f64,
+    pub(crate) p999_micros: f64,
     pub(crate) cpu_micros: f64,
     pub(crate) megabytes: f64,
 }
 
 impl Measurements {
-    pub(crate) const HEADINGS: &str = " calls/s   p50 µs   p99 µs   CPU µs       MB";
+    pub(crate) const HEADINGS: &str = " calls/s   p50 µs   p99 µs p99.9 µs   CPU µs       MB";
 }
 
 impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { calls_a_second, p50_micros, p99_micros, cpu_micros, megabytes } = self;
-        write!(f, "{calls_a_second:8.0} {p50_micros:8.0} {p99_micros:8.0} {cpu_micros:8.1} {megabytes:8.1}")
+        let Self { calls_a_second, p50_micros, p99_micros, p999_micros, cpu_micros, megabytes } = self;
+        write!(
+            f,
+            "{calls_a_second:8.0} {p50_micros:8.0} {p99_micros:8.0} {p999_micros:8.0} {cpu_micros:8.1} {megabytes:8.1}"
+        )
     }
 }
 
@@ -147,7 +213,7 @@ pub(crate) struct Bench {
     peers: BTreeMap<PeerKind, ServerProcess>,
     /// Signs whatever the peers check.
     key: SigningKey,
-    setup: SharedSetup,
+    pub(crate) setup: SharedSetup,
     _directory: TempDir,
 }
 
@@ -160,13 +226,27 @@ impl Bench {
             binary: binary.to_owned(),
             upstream: upstream.port,
             customers: (0..grants).map(|number| 100_000 + number).collect(),
+            postgres: OnceCell::new(),
         };
         let peers = [(PeerKind::Upstream, upstream)].into();
         let key = SigningKey::generate()?;
         Ok(Self { deployments: BTreeMap::new(), peers, key, setup, _directory: directory })
     }
 
-    pub(crate) async fn warm_up(&mut self, case: BenchCase) -> Result<()> {
+    /// A deployment that no case will use again: the one that is running, or else a new one.
+    pub(crate) async fn take(&mut self, kind: DeploymentKind) -> Result<Deployment> {
+        match self.deployments.remove(&kind) {
+            Some(deployment) => Ok(deployment),
+            None => Deployment::open(kind, &self.setup).await,
+        }
+    }
+
+    /// Stops every deployment, so that none uses the machine during what follows.
+    pub(crate) fn stop_deployments(&mut self) {
+        self.deployments.clear();
+    }
+
+    pub(crate) async fn warm_up(&mut self, case: BenchCase, round: Duration) -> Result<()> {
         let SharedSetup { directory, upstream, .. } = &self.setup;
         match case.plan().server {
             CaseServer::Procura(kind) if !self.deployments.contains_key(&kind) => {
@@ -183,12 +263,17 @@ impl Bench {
             }
             _ => {}
         }
-        self.run(case, WARM_UP).await.map(drop)
+        self.run(case, WARM_UP.min(round / 2)).await.map(drop)
     }
 
     pub(crate) async fn run(&self, case: BenchCase, time: Duration) -> Result<Measurements> {
         let CasePlan { server, connections, .. } = case.plan();
-        let assertions = ASSERTIONS_A_SECOND * usize::try_from(time.as_secs())?;
+        let rate = match case {
+            BenchCase::Relayed(..) => RELAYED_ASSERTIONS_A_SECOND,
+            BenchCase::RelayedAlone(..) => LONE_ASSERTIONS_A_SECOND,
+            _ => ASSERTIONS_A_SECOND,
+        };
+        let assertions = connections + usize::try_from(rate * time.as_millis() / 1000)?;
         match server {
             CaseServer::Peer(peer) => {
                 let server = self.peers.get(&peer).context("it is not running")?;
@@ -198,6 +283,7 @@ impl Bench {
             }
             CaseServer::Procura(kind) => {
                 let deployment = self.deployments.get(&kind).context("it is not running")?;
+                deployment.set_delay(case.delay().unwrap_or_default());
                 deployment.wait_for_log().await?;
                 let sql = case.count_sql(deployment.query_number("SELECT MAX(place) FROM records").await?);
                 let before = if let Some(sql) = &sql { deployment.query_number(sql).await? } else { 0 };
@@ -208,7 +294,7 @@ impl Bench {
                     time,
                 );
                 let (figures, calls) =
-                    measure(&deployment.processes()?, load, deployment.wait_for_log()).await?;
+                    measure(&deployment.processes(), load, deployment.wait_for_log()).await?;
                 if let Some(sql) = &sql {
                     let stored = deployment.query_number(sql).await? - before;
                     ensure!(stored == calls, "{calls} calls were answered, and {stored} were stored");
@@ -245,18 +331,18 @@ impl Bench {
 }
 
 fn callers_of_deployment(case: BenchCase, deployment: &Deployment, assertions: usize) -> Result<LoadClients> {
-    let all = &deployment.customers;
+    // A customer who calls alone stays in the gateway's caches, however slow the calls are.
+    let count = if matches!(case, BenchCase::RelayedAlone(..)) { 1 } else { deployment.customers.len() };
+    let all = deployment.customers.get(..count).context("there is no customer")?;
     let reader = |one: &SignedInCustomer, session| McpReader::new(&one.id, &one.access_token, session);
     match case {
         BenchCase::Session => each(all, |one| Ok(reader(one, Some(deployment.agent.session(&one.id)?)))),
         BenchCase::OneGrant => each(all, |one| Ok(reader(all.first().unwrap_or(one), None))),
-        BenchCase::Payment => {
-            each(all, |one| Ok(Payer { customer: one.id.clone(), token: one.access_token.clone() }))
-        }
+        _ if case.call() == CallKind::Payment => payers(all),
         BenchCase::SmallStorePage | BenchCase::LargeStorePage => {
             each(all, |one| Ok(Get::account_page(&one.cookie)))
         }
-        BenchCase::Refresh => {
+        _ if case.call() == CallKind::Refresh => {
             let assertions = deployment.agent.assertions(assertions)?;
             each(all, |one| {
                 Ok(Refresher {
@@ -265,8 +351,16 @@ fn callers_of_deployment(case: BenchCase, deployment: &Deployment, assertions: u
                 })
             })
         }
-        _ => each(all, |one| Ok(reader(one, None))),
+        _ => readers(all),
     }
+}
+
+pub(crate) fn readers(customers: &[SignedInCustomer]) -> Result<LoadClients> {
+    each(customers, |one| Ok(McpReader::new(&one.id, &one.access_token, None)))
+}
+
+pub(crate) fn payers(customers: &[SignedInCustomer]) -> Result<LoadClients> {
+    each(customers, |one| Ok(Payer { customer: one.id.clone(), token: one.access_token.clone() }))
 }
 
 fn each<T, C: LoadClient + 'static>(all: &[T], make: impl Fn(&T) -> Result<C>) -> Result<LoadClients> {
@@ -289,13 +383,11 @@ async fn measure(
     let took = start.elapsed();
     settle.await?;
 
-    times.sort_unstable();
-    let percentile =
-        |rank: usize| times.get(times.len() * rank / 100).map_or(0.0, |time| time.as_secs_f64() * 1e6);
     let figures = Measurements {
         calls_a_second: times.len() as f64 / took.as_secs_f64(),
-        p50_micros: percentile(50),
-        p99_micros: percentile(99),
+        p50_micros: load::percentile_micros(&mut times, 500),
+        p99_micros: load::percentile_micros(&mut times, 990),
+        p999_micros: load::percentile_micros(&mut times, 999),
         cpu_micros: cpu_time().saturating_sub(cpu_before).as_secs_f64() * 1e6 / times.len() as f64,
         megabytes: f64::from(peak_kilobytes()) * 1024.0 / 1e6,
     };

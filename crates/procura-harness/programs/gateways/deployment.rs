@@ -1,6 +1,7 @@
 //! One `procura serve`, with its store and its customers. Each customer has signed in and consented as a real one does.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
@@ -13,7 +14,7 @@ use axum::{Json, Router};
 use futures_util::future::try_join_all;
 use procura_formats::jose::SigningKey;
 use procura_gateway::http::{Tls, serve};
-use procura_harness::RawConnection;
+use procura_harness::{RawConnection, Relay};
 use procura_sandbox::agent::{SandboxAgent, client_metadata};
 use procura_sandbox::browser::Browser;
 use procura_sandbox::{Sandbox, SandboxOptions};
@@ -25,11 +26,13 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::callers::{AgentIdentity, READS};
-use crate::fill;
 use crate::postgres::PostgresServer;
 use crate::server::{Processes, ServerProcess};
+use crate::{fill, shims};
 
 const SIGN_INS_AT_ONCE: usize = 10;
+const CUSTOMERS_BEHIND_RELAY: usize = 256;
+const CUSTOMERS_ON_DISK: usize = 64;
 /// Every limit is checked, as it is by default, and none is reached.
 const OUT_OF_REACH: i64 = 100_000_000;
 
@@ -43,9 +46,59 @@ pub(crate) enum DeploymentKind {
     Refreshes,
     Payments,
     Postgres,
+    /// PostgreSQL, behind a relay that can hold its replies.
+    Relayed,
+    /// The same, with keys in an HSM that is slow to sign.
+    SlowSigner,
     SlowDisk,
+    /// A store whose growth is measured.
+    Disk(StoreKind),
+    /// A store with no customers yet, for one grant with very many records.
+    LongChain(StoreKind),
     /// A large store, with this many grants for each that is in use, and ten records to a grant.
     Filled(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum StoreKind {
+    Sqlite,
+    Postgres,
+}
+
+impl fmt::Display for StoreKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Sqlite => "SQLite",
+            Self::Postgres => "PostgreSQL",
+        })
+    }
+}
+
+impl DeploymentKind {
+    fn store(self) -> StoreKind {
+        match self {
+            Self::Postgres | Self::Relayed | Self::SlowSigner => StoreKind::Postgres,
+            Self::Disk(store) | Self::LongChain(store) => store,
+            _ => StoreKind::Sqlite,
+        }
+    }
+
+    fn is_relayed(self) -> bool {
+        matches!(self, Self::Relayed | Self::SlowSigner)
+    }
+
+    fn has_mandates(self) -> bool {
+        matches!(self, Self::Payments | Self::Postgres) || self.is_relayed()
+    }
+
+    fn most_customers(self) -> usize {
+        match self {
+            Self::Relayed | Self::SlowSigner => CUSTOMERS_BEHIND_RELAY,
+            Self::Disk(_) => CUSTOMERS_ON_DISK,
+            Self::LongChain(_) => 0,
+            _ => usize::MAX,
+        }
+    }
 }
 
 /// What all the deployments share.
@@ -54,6 +107,49 @@ pub(crate) struct SharedSetup {
     pub(crate) binary: PathBuf,
     pub(crate) upstream: u16,
     pub(crate) customers: Vec<u32>,
+    /// One server for all, which starts when the first needs it.
+    pub(crate) postgres: OnceCell<PostgresServer>,
+}
+
+impl SharedSetup {
+    pub(crate) fn postgres(&self) -> Result<&PostgresServer> {
+        if let Some(server) = self.postgres.get() {
+            return Ok(server);
+        }
+        let server = PostgresServer::start()?;
+        Ok(self.postgres.get_or_init(|| server))
+    }
+
+    /// An empty database. SQLite's is the file that a sandbox in `directory` would use.
+    pub(crate) async fn new_database(&self, store: StoreKind, directory: &Path) -> Result<Database> {
+        Ok(match store {
+            StoreKind::Sqlite => Database::Sqlite(directory.join("procura.db")),
+            StoreKind::Postgres => Database::Postgres(self.postgres()?.new_database().await?.into()),
+        })
+    }
+
+    /// The `procura` command, at work in a deployment's directory.
+    pub(crate) fn procura(&self, directory: &Path, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.current_dir(directory).args(args);
+        command
+    }
+}
+
+/// The options of a sandbox in `directory`, whose gateway uses this database.
+pub(crate) fn sandbox_options(directory: &Path, database: &Database) -> SandboxOptions {
+    let database = match database {
+        Database::Sqlite(_) => None,
+        Database::Postgres(url) => Some(url.clone()),
+    };
+    SandboxOptions {
+        port: 0,
+        data: directory.to_owned(),
+        database,
+        tls: false,
+        trust_ca: None,
+        clock: Clock::system(),
+    }
 }
 
 pub(crate) struct SignedInCustomer {
@@ -68,33 +164,32 @@ pub(crate) struct Deployment {
     pub(crate) server: ServerProcess,
     pub(crate) agent: AgentIdentity,
     pub(crate) customers: Vec<SignedInCustomer>,
-    postgres: Option<PostgresServer>,
-    database: Database,
-    /// Kept running because it serves the bank's login.
-    _sandbox: Sandbox,
+    /// The database itself, with no relay before it.
+    pub(crate) database: Database,
+    pub(crate) directory: PathBuf,
+    /// It serves the bank's login.
+    pub(crate) sandbox: Sandbox,
+    postgres: Option<Processes>,
+    relay: Option<Relay>,
 }
 
 impl Deployment {
     pub(crate) async fn open(kind: DeploymentKind, setup: &SharedSetup) -> Result<Self> {
         let directory = tempfile::TempDir::new_in(&setup.directory)?.keep();
-        let postgres = (kind == DeploymentKind::Postgres).then(PostgresServer::start).transpose()?;
-        let url = postgres.as_ref().map(PostgresServer::url).transpose()?;
-        let database = url.clone().map_or(Database::Sqlite(directory.join("procura.db")), Database::Postgres);
+        let database = setup.new_database(kind.store(), &directory).await?;
+        let postgres =
+            (kind.store() == StoreKind::Postgres).then(|| setup.postgres()?.processes()).transpose()?;
+        let numbers = Vec::from_iter(setup.customers.iter().copied().take(kind.most_customers()));
         let key = SigningKey::generate()?;
         let root = directory.join("agent.pem");
         let client_id = host_agent(&key, &root).await?;
 
-        let options = SandboxOptions {
-            port: 0,
-            data: directory.clone(),
-            database: url,
-            tls: false,
-            trust_ca: Some(root),
-            clock: Clock::system(),
-        };
+        let mut options = SandboxOptions { trust_ca: Some(root), ..sandbox_options(&directory, &database) };
+        let relay =
+            options.database.as_mut().filter(|_| kind.is_relayed()).map(put_behind_relay).transpose()?;
         let mut sandbox = Sandbox::start_with(options, |api_key, clock| {
             let bank = procura_sandbox::bank::Bank::new(api_key, clock);
-            setup.customers.iter().try_for_each(|number| bank.add_customer(*number))?;
+            numbers.iter().try_for_each(|number| bank.add_customer(*number))?;
             Ok(bank)
         })
         .await?;
@@ -105,10 +200,9 @@ impl Deployment {
 
         let server = start(kind, setup, &directory, port).await?;
         let mut customers = Vec::new();
-        for numbers in setup.customers.chunks(SIGN_INS_AT_ONCE) {
-            let connect = |number: &u32| {
-                connect(&sandbox, &agent, format!("cust-{number}"), kind == DeploymentKind::Payments)
-            };
+        for numbers in numbers.chunks(SIGN_INS_AT_ONCE) {
+            let connect =
+                |number: &u32| connect(&sandbox, &agent, format!("cust-{number}"), kind.has_mandates());
             customers.extend(try_join_all(numbers.iter().map(connect)).await?);
             // In between, so that the grants in use lie scattered among the others.
             if let (DeploymentKind::Filled(grants), Some(pattern)) = (kind, customers.last()) {
@@ -122,15 +216,17 @@ impl Deployment {
                 .await?;
             }
         }
-        Ok(Self { server, agent, customers, postgres, database, _sandbox: sandbox })
+        Ok(Self { server, agent, customers, database, directory, sandbox, postgres, relay })
     }
 
     /// The gateway's processes, and then the database's.
-    pub(crate) fn processes(&self) -> Result<Vec<Processes>> {
-        [Ok(self.server.processes)]
-            .into_iter()
-            .chain(self.postgres.as_ref().map(PostgresServer::processes))
-            .collect()
+    pub(crate) fn processes(&self) -> Vec<Processes> {
+        [self.server.processes].into_iter().chain(self.postgres).collect()
+    }
+
+    /// Sets how long the relay holds each of the database's replies, if there is a relay.
+    pub(crate) fn set_delay(&self, delay: Duration) {
+        self.relay.iter().for_each(|relay| relay.set_delay(delay));
     }
 
     pub(crate) async fn query_number(&self, sql: &str) -> Result<usize> {
@@ -142,10 +238,19 @@ impl Deployment {
         let start = Instant::now();
         while self.query_number("SELECT COUNT(*) FROM batches WHERE first_leaf IS NULL").await? > 0 {
             ensure!(start.elapsed() < Duration::from_secs(300), "the log does not catch up");
-            tokio::time::sleep(Duration::from_millis(200)).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())
     }
+}
+
+/// Starts a relay to the database at `url`, and changes `url` to lead through it.
+fn put_behind_relay(url: &mut String) -> Result<Relay> {
+    let mut parsed = url::Url::parse(url)?;
+    let relay = Relay::start(parsed.port().context("the database has no port")?, Duration::ZERO)?;
+    ensure!(parsed.set_port(Some(relay.port)).is_ok(), "the database has no host");
+    *url = parsed.into();
+    Ok(relay)
 }
 
 async fn start(
@@ -154,19 +259,13 @@ async fn start(
     directory: &Path,
     port: u16,
 ) -> Result<ServerProcess> {
-    let mut command = Command::new(&setup.binary);
-    if kind == DeploymentKind::SlowDisk {
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/programs/gateways/slow_flush.c");
-        let library = directory.join("slow_flush.so");
-        let compiled = Command::new("cc")
-            .args(["-shared", "-fPIC", "-Wall", "-Wextra", "-Werror", source, "-o"])
-            .arg(&library)
-            .status()?;
-        ensure!(compiled.success(), "the slow disk was not built");
-        command.env("LD_PRELOAD", library);
+    let mut command = setup.procura(directory, &["serve"]);
+    match kind {
+        DeploymentKind::SlowDisk => shims::slow_disk(&mut command, directory).await?,
+        DeploymentKind::SlowSigner => shims::slow_signer(&mut command, directory).await?,
+        _ => {}
     }
-    ServerProcess::start(command.arg("serve").current_dir(directory), port, &directory.join("procura.log"))
-        .await
+    ServerProcess::start(&mut command, port, &directory.join("procura.log")).await
 }
 
 fn configure(path: &Path, upstream: u16) -> Result<()> {

@@ -62,7 +62,8 @@ fn for_another_customer(
 }
 
 async fn put(store: &Store, access: &AccessTokenWithGrant) -> procura_store::Result<()> {
-    let mut tx = store.begin(&access.grant.customer).await?;
+    let mut tx = store.begin_optimistic().await?;
+    tx.lock_at_commit(Some(&access.grant.customer), None)?;
     tx.put_grant(&access.grant)?;
     let allowance = Allowance::consented(&access.grant, access.grant.connected_at);
     tx.add_sign_in(&SignIn { family: access.family.clone(), allowance })?;

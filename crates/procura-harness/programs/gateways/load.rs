@@ -1,6 +1,6 @@
 //! The load: connections that each send a request as soon as the last is answered. Every reply is checked.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 const LAST_REPLY_WITHIN: Duration = Duration::from_secs(30);
+/// How long a load in the background runs before the work beside it begins.
+const HEAD_START: Duration = Duration::from_millis(300);
+const BACKGROUND_AT_MOST: Duration = Duration::from_mins(10);
 
 /// One client of the load. It has at most one request under way.
 pub(crate) trait LoadClient {
@@ -29,19 +32,55 @@ pub(crate) async fn run(
     connections: usize,
     time: Duration,
 ) -> Result<Vec<Duration>> {
-    let connections = connections.min(callers.len());
     let end = Instant::now() + time;
-    let waiting = RefCell::new(callers);
-    let all: FuturesUnordered<_> = (0..connections).map(|_| run_connection(port, &waiting, end)).collect();
-    tokio::time::timeout(time + LAST_REPLY_WITHIN, all.try_concat()).await.context("a reply never came")?
+    run_while(port, callers, connections, time, &|| Instant::now() < end).await
 }
 
-async fn run_connection(port: u16, waiting: &RefCell<LoadClients>, end: Instant) -> Result<Vec<Duration>> {
+/// Keeps every caller busy for as long as `work` takes. Returns its result, and how long each of their calls took.
+pub(crate) async fn run_beside<T>(
+    port: u16,
+    callers: LoadClients,
+    work: impl Future<Output = Result<T>>,
+) -> Result<(T, Vec<Duration>)> {
+    let is_working = Cell::new(true);
+    let work = async {
+        tokio::time::sleep(HEAD_START).await;
+        work.await.inspect(|_| is_working.set(false))
+    };
+    let goes_on = || is_working.get();
+    tokio::try_join!(work, run_while(port, callers, usize::MAX, BACKGROUND_AT_MOST, &goes_on))
+}
+
+/// The time, in microseconds, within which this many of each thousand calls were answered.
+pub(crate) fn percentile_micros(times: &mut [Duration], per_thousand: usize) -> f64 {
+    times.sort_unstable();
+    times.get(times.len() * per_thousand / 1000).map_or(f64::NAN, |time| time.as_secs_f64() * 1e6)
+}
+
+async fn run_while(
+    port: u16,
+    callers: LoadClients,
+    connections: usize,
+    at_most: Duration,
+    goes_on: &impl Fn() -> bool,
+) -> Result<Vec<Duration>> {
+    let connections = connections.min(callers.len());
+    let waiting = RefCell::new(callers);
+    let all: FuturesUnordered<_> =
+        (0..connections).map(|_| run_connection(port, &waiting, goes_on)).collect();
+    tokio::time::timeout(at_most + LAST_REPLY_WITHIN, all.try_concat()).await.context("a reply never came")?
+}
+
+async fn run_connection(
+    port: u16,
+    waiting: &RefCell<LoadClients>,
+    goes_on: &impl Fn() -> bool,
+) -> Result<Vec<Duration>> {
     let mut stream = TcpStream::connect(("127.0.0.1", port)).await?;
     stream.set_nodelay(true)?;
     let mut times = Vec::new();
     let mut reply = Vec::with_capacity(1 << 16);
-    while Instant::now() < end {
+    while goes_on() {
         let mut caller = waiting.borrow_mut().pop_front().context("no caller is free")?;
         let request = caller.request()?;
         let start = Instant::now();

@@ -3,19 +3,28 @@
 //! Each of the [`targets`] is a ratio of two [`cases`]. A case is some [`callers`] and a server, which is a
 //! [`deployment`] of Procura or one of its [`peers`]. The cases take turns under [`load`], so that changes in the
 //! machine's speed affect all alike.
+//!
+//! The targets that are no such ratio have modules of their own, and run afterwards: [`contention`], [`disk`],
+//! [`long_chain`] with its [`timings`], and [`migration`].
 
 #![expect(clippy::float_arithmetic, reason = "these are measurements, and no money")]
 
 mod callers;
 mod cases;
 mod chart;
+mod contention;
 mod deployment;
+mod disk;
 mod fill;
 mod load;
+mod long_chain;
+mod migration;
 mod peers;
 mod postgres;
 mod server;
+mod shims;
 mod targets;
+mod timings;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -26,7 +35,9 @@ use clap::{Parser, ValueEnum};
 use procura_harness::paths;
 
 use crate::cases::{Bench, BenchCase, Measurements};
-use crate::targets::BenchTarget;
+use crate::deployment::{DeploymentKind, StoreKind};
+use crate::long_chain::LongChain;
+use crate::targets::{BenchTarget, Verdict};
 
 #[derive(Parser)]
 #[command(name = "scripts/bench")]
@@ -34,14 +45,21 @@ struct BenchArgs {
     /// All of them, unless some are named
     targets: Vec<BenchTarget>,
     /// Seconds of load on each case, in each round
-    #[arg(long, default_value_t = 3)]
-    seconds: u64,
+    #[arg(long, default_value = "3", value_parser = seconds)]
+    seconds: Duration,
     /// A case's figures are those of its median round, and its memory the most of any
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
     /// How many grants are in use. `scale` has a thousand times as many in its larger store
     #[arg(long, default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
     grants: u32,
+    /// How many calls the grant of `package` and `timings` has, and how many records `migration` converts. `disk` makes
+    /// a tenth as many reads
+    #[arg(long, default_value_t = 1_000_000, value_parser = clap::value_parser!(u32).range(1000..))]
+    records: u32,
+    /// Runs `package` and `timings` on PostgreSQL, and not on SQLite
+    #[arg(long)]
+    on_postgres: bool,
     /// Minutes of load for `memory`. With fewer than 2, flatness is not judged
     #[arg(long, default_value_t = 10)]
     minutes: u32,
@@ -51,6 +69,16 @@ struct BenchArgs {
     /// The gateway to run, if not the one that was built with this
     #[arg(long)]
     binary: Option<PathBuf>,
+}
+
+impl BenchArgs {
+    fn wants(&self, target: BenchTarget) -> bool {
+        self.targets.is_empty() || self.targets.contains(&target)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
 }
 
 /// Runs on one thread, so that the load takes at most one core from the servers.
@@ -67,16 +95,56 @@ async fn main() -> Result<()> {
 }
 
 async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
-    let targets = if args.targets.is_empty() { BenchTarget::value_variants() } else { &args.targets };
+    compare_cases(bench, args).await?;
+    for (target, kind) in [
+        (BenchTarget::Contention, DeploymentKind::Relayed),
+        (BenchTarget::SlowSigner, DeploymentKind::SlowSigner),
+    ] {
+        if args.wants(target) {
+            let deployment = bench.take(kind).await?;
+            bench.stop_deployments();
+            print(contention::measure(&deployment, kind, args.seconds, args.rounds).await?);
+        }
+    }
+    bench.stop_deployments();
+    let stores = [StoreKind::Sqlite, StoreKind::Postgres];
+    for store in stores.into_iter().filter(|_| args.wants(BenchTarget::Disk)) {
+        print(disk::measure(&bench.setup, store, args.records / 10).await?);
+    }
+    if args.wants(BenchTarget::Package) || args.wants(BenchTarget::Timings) {
+        let store = if args.on_postgres { StoreKind::Postgres } else { StoreKind::Sqlite };
+        let mut chain = LongChain::begin(&bench.setup, store).await?;
+        print(chain.grow_and_export(args.records).await?);
+        if args.wants(BenchTarget::Timings) {
+            print(timings::of_requests(&mut chain).await?);
+            print(timings::of_commands(&chain).await?);
+        }
+    }
+    for store in stores.into_iter().filter(|_| args.wants(BenchTarget::Migration)) {
+        print(migration::measure(&bench.setup, store, args.records).await?);
+    }
+    Ok(())
+}
+
+fn print(verdicts: impl IntoIterator<Item = Verdict>) {
+    verdicts.into_iter().for_each(|verdict| println!("{verdict}"));
+}
+
+async fn compare_cases(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
+    let targets =
+        Vec::from_iter(BenchTarget::value_variants().iter().copied().filter(|target| args.wants(*target)));
     let cases: BTreeSet<BenchCase> = targets.iter().flat_map(|target| target.cases()).collect();
+    if cases.is_empty() && args.chart.is_none() {
+        return Ok(());
+    }
     for &case in &cases {
         eprintln!("Preparing: {case}");
-        bench.warm_up(case).await.with_context(|| case.to_string())?;
+        bench.warm_up(case, args.seconds).await.with_context(|| case.to_string())?;
     }
     let mut rounds = BTreeMap::<BenchCase, Vec<Measurements>>::new();
     for round in 1..=args.rounds {
         for &case in &cases {
-            let figures = bench.run(case, Duration::from_secs(args.seconds)).await;
+            let figures = bench.run(case, args.seconds).await;
             let figures = figures.with_context(|| case.to_string())?;
             eprintln!("Round {round}: {case:<48}{figures}");
             rounds.entry(case).or_default().push(figures);
@@ -93,7 +161,7 @@ async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
     println!("\n{:<48}{}", "", Measurements::HEADINGS);
     figures.iter().for_each(|(case, figures)| println!("{case:<48}{figures}"));
     println!("\nA flush of this disk takes {flush:.0?}.\n");
-    targets.iter().flat_map(|target| target.judge(&figures, flush)).for_each(|verdict| println!("{verdict}"));
+    print(targets.iter().flat_map(|target| target.judge(&figures)));
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&figures).context("the chart needs `read` and `session`")?)?;
     }
@@ -104,7 +172,7 @@ async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
             eprintln!("Minute {minute}: {figures}");
             megabytes.push(figures.megabytes);
         }
-        targets::judge_flatness(&megabytes).into_iter().for_each(|verdict| println!("{verdict}"));
+        print(targets::judge_flatness(&megabytes));
     }
     Ok(())
 }

@@ -3,7 +3,10 @@
 use std::process::Command;
 
 use anyhow::{Result, ensure};
+use procura_harness::RawConnection;
 use procura_harness::paths::POSTGRES_SCRIPT;
+use procura_store::Database;
+use url::Url;
 
 use crate::server::Processes;
 
@@ -21,9 +24,15 @@ impl PostgresServer {
         Ok(server)
     }
 
-    pub(crate) fn url(&self) -> Result<String> {
-        let url = std::fs::read_to_string(self.0.path().join("url"))?;
-        Ok(format!("{}?sslrootcert={}", url.trim(), self.0.path().join("ca.pem").display()))
+    /// Creates an empty database, and returns its URL.
+    pub(crate) async fn new_database(&self) -> Result<Url> {
+        let mut url: Url = std::fs::read_to_string(self.0.path().join("url"))?.trim().parse()?;
+        let name = format!("bench_{}", fastrand::u64(..));
+        let mut connection = RawConnection::open(&Database::Postgres(url.to_string())).await?;
+        connection.sql(&format!("CREATE DATABASE {name}")).await?;
+        url.set_path(&name);
+        url.set_query(Some(&format!("sslrootcert={}", self.0.path().join("ca.pem").display())));
+        Ok(url)
     }
 
     pub(crate) fn processes(&self) -> Result<Processes> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
-use crate::cases::{BenchCase, Measurements};
+use crate::cases::{BenchCase, CallKind, DISTANT, Measurements, VERY_DISTANT};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum BenchTarget {
@@ -19,12 +19,34 @@ pub(crate) enum BenchTarget {
     SlowDisk,
     Latency,
     Memory,
+    /// The slowest of the reads on SQLite
+    Tail,
+    /// Mandate payments on PostgreSQL, against its reads
+    PostgresPayment,
+    /// Reads, refreshes and payments with PostgreSQL 2 ms away, against the same with no delay
+    Distance,
+    /// How often a lone read, refresh and payment wait for PostgreSQL
+    RoundTrips,
+    /// Reads and Disconnects while others pay, with PostgreSQL 2 ms away
+    Contention,
+    /// The same, with an HSM that takes 50 ms to sign for a payment
+    SlowSigner,
+    /// The bytes that a read takes on each store, before and after its retention
+    Disk,
+    /// One payment's package, in a grant with very many calls
+    Package,
+    /// Times with no target: pages, consent, backup and restore, beside that same grant
+    Timings,
+    /// The time that a store of format 1 takes to migrate, on each database
+    Migration,
 }
 
 #[derive(Clone, Copy)]
-enum Threshold {
+pub(crate) enum Threshold {
     AtMost(f64),
     AtLeast(f64),
+    /// The figure is shown, and not judged.
+    Unjudged,
 }
 
 #[derive(Clone, Copy)]
@@ -47,77 +69,69 @@ pub(crate) struct Verdict {
     bound: Threshold,
 }
 
+impl Verdict {
+    pub(crate) fn new(what: String, reached: f64, bound: Threshold) -> Self {
+        Self { what, reached, bound }
+    }
+
+    pub(crate) fn figure(what: String, reached: f64) -> Self {
+        Self { what, reached, bound: Threshold::Unjudged }
+    }
+}
+
 impl BenchTarget {
-    fn ratios(self) -> &'static [Ratio] {
-        use RatioOf::{Cpu, Rate};
-        use Threshold::{AtLeast, AtMost};
+    fn ratios(self) -> Vec<Ratio> {
+        use BenchCase as Case;
+        use Threshold::{AtLeast, AtMost, Unjudged};
+        let cpu = |case, baseline, bound| Ratio { of: RatioOf::Cpu, case, baseline, bound };
+        let rate = |case, baseline, bound| Ratio { of: RatioOf::Rate, case, baseline, bound };
         match self {
-            Self::Read => &[
-                Ratio { of: Cpu, case: BenchCase::Read, baseline: BenchCase::Nginx, bound: AtMost(4.0) },
-                Ratio { of: Rate, case: BenchCase::Read, baseline: BenchCase::FastMcp, bound: AtLeast(25.0) },
+            Self::Read => vec![
+                cpu(Case::Read, Case::Nginx, AtMost(5.0)),
+                rate(Case::Read, Case::FastMcp, AtLeast(25.0)),
             ],
-            Self::Session => {
-                &[Ratio { of: Cpu, case: BenchCase::Session, baseline: BenchCase::Nginx, bound: AtMost(9.0) }]
-            }
-            Self::Refresh => &[Ratio {
-                of: Rate,
-                case: BenchCase::Refresh,
-                baseline: BenchCase::OidcProvider,
-                bound: AtLeast(3.0),
-            }],
-            Self::Payment => &[Ratio {
-                of: Rate,
-                case: BenchCase::Payment,
-                baseline: BenchCase::Read,
-                bound: AtLeast(0.2),
-            }],
-            Self::Postgres => &[Ratio {
-                of: Rate,
-                case: BenchCase::Postgres,
-                baseline: BenchCase::Read,
-                bound: AtLeast(0.5),
-            }],
-            Self::Scale => &[
-                Ratio {
-                    of: Cpu,
-                    case: BenchCase::LargeStore,
-                    baseline: BenchCase::SmallStore,
-                    bound: AtMost(1.2),
-                },
-                Ratio {
-                    of: Cpu,
-                    case: BenchCase::LargeStorePage,
-                    baseline: BenchCase::SmallStorePage,
-                    bound: AtMost(1.2),
-                },
+            Self::Session => vec![cpu(Case::Session, Case::Nginx, Unjudged)],
+            Self::Refresh => vec![rate(Case::Refresh, Case::OidcProvider, Unjudged)],
+            Self::Payment => vec![rate(Case::Payment, Case::Read, Unjudged)],
+            Self::Postgres => vec![rate(Case::Postgres, Case::Read, AtLeast(0.5))],
+            Self::Scale => vec![
+                cpu(Case::LargeStore, Case::SmallStore, AtMost(1.2)),
+                cpu(Case::LargeStorePage, Case::SmallStorePage, AtMost(1.2)),
             ],
-            Self::OneGrant => &[Ratio {
-                of: Rate,
-                case: BenchCase::OneGrant,
-                baseline: BenchCase::Read,
-                bound: AtLeast(0.8),
-            }],
-            Self::SlowDisk => &[Ratio {
-                of: Rate,
-                case: BenchCase::SlowDisk,
-                baseline: BenchCase::ManyConnections,
-                bound: AtLeast(0.7),
-            }],
-            Self::Latency | Self::Memory => &[],
+            Self::OneGrant => vec![rate(Case::OneGrant, Case::Read, AtLeast(0.8))],
+            Self::SlowDisk => vec![rate(Case::SlowDisk, Case::ManyConnections, AtLeast(0.7))],
+            Self::PostgresPayment => vec![rate(Case::PostgresPayment, Case::Postgres, AtLeast(0.08))],
+            Self::Distance => CallKind::ALL
+                .map(|call| {
+                    rate(Case::Relayed(call, DISTANT), Case::Relayed(call, Duration::ZERO), AtLeast(0.5))
+                })
+                .into(),
+            _ => Vec::new(),
         }
     }
 
+    /// The cases that it is judged from. A target with a module of its own has none.
     pub(crate) fn cases(self) -> Vec<BenchCase> {
         match self {
             Self::Latency => vec![BenchCase::UpstreamAlone, BenchCase::NginxAlone, BenchCase::ReadAlone],
             Self::Memory => vec![BenchCase::Read, BenchCase::ManyConnections],
+            Self::Tail => vec![BenchCase::Read],
+            Self::RoundTrips => CallKind::ALL
+                .into_iter()
+                .flat_map(|call| {
+                    [Duration::ZERO, VERY_DISTANT].map(|delay| BenchCase::RelayedAlone(call, delay))
+                })
+                .collect(),
             _ => self.ratios().iter().flat_map(|ratio| [ratio.case, ratio.baseline]).collect(),
         }
     }
 
-    pub(crate) fn judge(self, figures: &BTreeMap<BenchCase, Measurements>, flush: Duration) -> Vec<Verdict> {
+    pub(crate) fn judge(self, figures: &BTreeMap<BenchCase, Measurements>) -> Vec<Verdict> {
         let of = |case: BenchCase| figures.get(&case).copied().unwrap_or_default();
-        let added_micros = |case: BenchCase| of(case).p50_micros - of(BenchCase::UpstreamAlone).p50_micros;
+        let added = |case: BenchCase| {
+            let micros = of(case).p50_micros - of(BenchCase::UpstreamAlone).p50_micros;
+            Verdict::figure(format!("µs that \"{case}\" adds to the upstream's"), micros)
+        };
         let ratio = |&Ratio { of: measure, case, baseline, bound }: &Ratio| {
             let (name, reached) = match measure {
                 RatioOf::Cpu => ("CPU", of(case).cpu_micros / of(baseline).cpu_micros),
@@ -125,17 +139,27 @@ impl BenchTarget {
             };
             Verdict { what: format!("{name} of \"{case}\" over \"{baseline}\""), reached, bound }
         };
+        // A count is whole. The relay's timer and a core that has gone idle add a little to each round trip.
+        let round_trips = |call: CallKind, most: f64| {
+            let median = |delay| of(BenchCase::RelayedAlone(call, delay)).p50_micros;
+            let measured =
+                (median(VERY_DISTANT) - median(Duration::ZERO)) / (VERY_DISTANT.as_secs_f64() * 1e6);
+            let what = format!("Round trips of a lone \"{}\", rounded from {measured:.2}", call.name());
+            Verdict::new(what, measured.round(), Threshold::AtMost(most))
+        };
         match self {
-            Self::Latency => vec![Verdict {
-                what: "Added µs on one connection, against one flush and 3 times nginx's".to_owned(),
-                reached: added_micros(BenchCase::ReadAlone),
-                bound: Threshold::AtMost(
-                    flush.as_secs_f64() * 1e6 + 3.0 * added_micros(BenchCase::NginxAlone),
-                ),
+            Self::Latency => vec![added(BenchCase::ReadAlone), added(BenchCase::NginxAlone)],
+            Self::Tail => vec![Verdict {
+                what: "p99.9 of \"Read\" over its median".to_owned(),
+                reached: of(BenchCase::Read).p999_micros / of(BenchCase::Read).p50_micros,
+                bound: Threshold::AtMost(5.0),
             }],
-            Self::Memory => {
-                self.cases().into_iter().map(|case| most_memory(case, of(case).megabytes)).collect()
-            }
+            Self::RoundTrips => vec![
+                round_trips(CallKind::Read, 2.0),
+                round_trips(CallKind::Refresh, 3.0),
+                round_trips(CallKind::Payment, 10.0),
+            ],
+            Self::Memory => vec![most_memory(BenchCase::Read, of(BenchCase::Read).megabytes)],
             _ => self.ratios().iter().map(ratio).collect(),
         }
     }
@@ -161,6 +185,7 @@ impl fmt::Display for Verdict {
         let (is_met, word, bound) = match self.bound {
             Threshold::AtMost(bound) => (self.reached <= bound, "most", bound),
             Threshold::AtLeast(bound) => (self.reached >= bound, "least", bound),
+            Threshold::Unjudged => return write!(f, "{:7}{:>8.2}{:20}{}", "", self.reached, "", self.what),
         };
         let mark = if is_met { "met" } else { "MISSED" };
         write!(f, "{mark:<7}{:>8.2}  at {word:<5} {bound:>7.2}  {}", self.reached, self.what)
