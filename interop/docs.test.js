@@ -248,8 +248,19 @@ test("an engineer watches the gateway, backs it up, restores it and rotates its 
 
   await engineer.run(production("procura backup"));
   const restored = new Terminal(dirname(configure(sandbox, {})), swaps);
-  await restored.run(production("procura restore"));
+  await restored.run(production("procura restore /"));
   assert.ok((await restored.run("procura log show cust-1001")).includes(builder.env.OPERATION));
+
+  const reopen = async () => {
+    assert.match(await restored.run("procura status"), /No agent can sign in[^]*Read-only: ON/);
+    await restored.run(production("agents reopen"));
+    assert.match(await restored.run("procura status"), /^Read-only: off/);
+  };
+  await reopen();
+  assert.match(await restored.run(production("procura migrate")), /of format \d+ already/);
+  assert.match(await restored.run(production("confirm-failover")), /no failover to confirm/);
+  assert.match(await restored.run(production("--in-place")), /The store is sound/);
+  await reopen();
 
   const keys = () => readdirSync(join(restored.cwd, "keys")).length;
   const before = keys();
