@@ -12,7 +12,7 @@ import { Agent, send } from "./support/agent.js";
 import { Customer, openBrowser } from "./support/customer.js";
 import { look } from "./support/look.js";
 import { unpack, verifyCheckpoint, verifyConsistency, verifyPackage } from "./support/package-verifier.js";
-import { payment, procura, startSandbox } from "./support/procura.js";
+import { payment, procura, ROOT, startSandbox } from "./support/procura.js";
 import { scratchDir, until } from "./support/servers.js";
 
 const NAME = `"'><img id=planted src=x>&amp;`;
@@ -95,6 +95,35 @@ test("a flipped byte in a record fails, even under a new manifest", async () => 
   const trusting = await resign(members);
   await assert.rejects(verifyPackage(members, keys), /no package key signed/);
   await assert.rejects(verifyPackage(members, trusting), /\/1 has another body/);
+});
+
+test("a package may skip an agent's reads, but no record of money", async () => {
+  const helper = await (await Agent.register(sandbox)).signIn(customer);
+  const { url, operation_id } = (await helper.ask("pay_payee", payment("13.00"))).approval;
+  await customer.approve(url);
+  for (let calls = 0; calls < 150; calls++) await helper.ask("list_accounts");
+
+  const { members, manifest } = await exported(operation_id);
+  assert.equal(manifest.format, 2);
+  const name = `records/${manifest.export.grants[0]}.jsonl`;
+  const lines = String(members.get(name)).trimEnd().split("\n");
+  const records = lines.map((line) => JSON.parse(line));
+  const afterSkip = records.findIndex(({ previous }) => previous);
+  assert.ok(afterSkip > 0 && records.length < 150, `${records.length} records are listed`);
+
+  // The record after the receipt then passes for one that follows skipped reads.
+  const index = records.findIndex(({ kind }) => kind === "receipt");
+  const [receipt] = records.splice(index, 1);
+  records[index].previous ??= receipt.hash;
+  members.set(name, Buffer.from(records.map((record) => `${JSON.stringify(record)}\n`).join("")));
+  await assert.rejects(verifyPackage(members, await resign(members)), /a core record before .* is left out/);
+});
+
+test("a package of format 1 still passes a stranger's verifier", async () => {
+  const released = join(ROOT, "crates/procura/tests/formats/1");
+  const itsKeys = JSON.parse(readFileSync(join(released, "keys.json")));
+  const { manifest, signed } = await verifyPackage(unpack(join(released, "dispute.zip")), itsKeys);
+  assert.ok(manifest.format === 1 && signed.length > 0);
 });
 
 test("the published proof shows that the log only grew", async () => {

@@ -11,6 +11,11 @@ const AUTHORITY = [
 ];
 const WITH_PROOF = [...AUTHORITY, "approval", "app_approval", "attempt"];
 const READS = ["read", "withheld", "lookup", "export", "viewed"];
+const CORE = [
+  ...AUTHORITY,
+  ...["revision", "approval", "app_approval", "relayed_approval", "intent", "mandated", "attempt", "settled"],
+  ...["outcome", "overcharged", "receipt", "proof", "identification", "export", "erasure"],
+];
 
 const UNZIP = `
 import base64, json, sys, zipfile
@@ -75,7 +80,7 @@ async function verifyManifest(members, keys) {
   const claims = await verifyJws(String(members.get("manifest.jws")), "procura-package+jwt", "package", keys);
   assert.equal(hashOf(members.get("manifest.json")), claims.manifest, "manifest.json is not the one signed");
   const manifest = JSON.parse(members.get("manifest.json"));
-  assert.equal(manifest.format, 1);
+  assert.ok([1, 2].includes(manifest.format), `format ${manifest.format} is unknown`);
   const listed = ["manifest.json", "manifest.jws", ...Object.keys(manifest.members)];
   assert.deepEqual([...members.keys()].sort(), listed.sort(), "the members are not those listed");
   for (const [name, hash] of Object.entries(manifest.members)) {
@@ -110,25 +115,47 @@ function verifyChain(members, folder, chain, checkpoint) {
   const lines = String(members.get(`records/${folder}.jsonl`))
     .trimEnd()
     .split("\n");
-  let previous = Buffer.alloc(32);
-  const records = lines.map((line, index) => {
-    const { number, kind, body_hash, hash, body } = JSON.parse(line);
-    const name = `${folder}/${index + 1}`;
-    assert.equal(number, index + 1, `${name} is out of order`);
-    previous = framed("procura record 1", previous, chain, eightBytes(number), kind, bytes(body_hash));
-    assert.equal(previous.toString("base64url"), hash, `${name} does not link up`);
+  const listed = lines.map((line) => JSON.parse(line));
+  verifyLinks(listed, folder, chain);
+  const records = listed.map(({ number, kind, body_hash, hash, body }, index) => {
+    const name = `${folder}/${number}`;
     if (body) assert.ok(framed(body.salt, body.text).equals(bytes(body_hash)), `${name} has another body`);
     const event = body && JSON.parse(body.text).event[kind === "read" ? "call" : kind];
     assert.ok(!body || event !== undefined, `${name} is not of its kind`);
     const proof = members.get(`log/${name}.tlog-proof`);
-    assert.ok(proof || !(WITH_PROOF.includes(kind) || number === lines.length), `${name} has no proof`);
-    const position = proof && verifyInclusion(String(proof), previous, checkpoint, name);
+    const next = listed[index + 1];
+    const needsProof = WITH_PROOF.includes(kind) || !next || (next.previous && !CORE.includes(kind));
+    assert.ok(proof || !needsProof, `${name} has no proof`);
+    const position = proof && verifyInclusion(String(proof), bytes(hash), checkpoint, name);
     return { name, kind, event, position, absent: !body };
   });
   // Erasures are not followed here, so a package that has had one is refused.
   for (const { name, kind, absent } of records)
     assert.ok(!absent || READS.includes(kind), `${name} has no body`);
   return records;
+}
+
+/** Follows a chain's hashes across the routine records that it skips, and sees that it skips no core record. */
+function verifyLinks(listed, folder, chain) {
+  let last = { number: 0, hash: Buffer.alloc(32) };
+  let digest = Buffer.alloc(32);
+  let hasUnvouchedSkip = false;
+  for (const { number, kind, previous, core_before, body_hash, hash } of listed) {
+    const name = `${folder}/${number}`;
+    assert.ok(previous ? number > last.number + 1 : number === last.number + 1, `${name} is out of order`);
+    const parts = [previous ? bytes(previous) : last.hash, chain, eightBytes(number), kind, bytes(body_hash)];
+    if (previous) hasUnvouchedSkip = true;
+    if (core_before) {
+      assert.ok(CORE.includes(kind), `${name} is routine, and has core_before`);
+      assert.ok(bytes(core_before).equals(digest), `a core record before ${name} is left out`);
+      parts.push(digest);
+      hasUnvouchedSkip = false;
+    }
+    last = { number, hash: framed("procura record 1", ...parts) };
+    assert.equal(last.hash.toString("base64url"), hash, `${name} does not link up`);
+    if (CORE.includes(kind)) digest = framed("procura core 1", digest, last.hash);
+  }
+  assert.ok(!hasUnvouchedSkip, `nothing shows that the records which ${folder} skips are routine`);
 }
 
 /** The walk that RFC 9162's sections 2.1.3.2 and 2.1.4.2 share. `step` learns if a hash goes on the left. */
