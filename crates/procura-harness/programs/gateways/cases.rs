@@ -186,6 +186,7 @@ impl fmt::Display for BenchCase {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Measurements {
     pub(crate) calls_a_second: f64,
+    pub(crate) fastest_micros: f64,
     pub(crate) p50_micros: f64,
     pub(crate) p99_micros: f64,
     pub(crate) p999_micros: f64,
@@ -199,7 +200,7 @@ impl Measurements {
 
 impl fmt::Display for Measurements {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { calls_a_second, p50_micros, p99_micros, p999_micros, cpu_micros, megabytes } = self;
+        let Self { calls_a_second, p50_micros, p99_micros, p999_micros, cpu_micros, megabytes, .. } = self;
         write!(
             f,
             "{calls_a_second:8.0} {p50_micros:8.0} {p99_micros:8.0} {p999_micros:8.0} {cpu_micros:8.1} {megabytes:8.1}"
@@ -385,6 +386,7 @@ async fn measure(
 
     let figures = Measurements {
         calls_a_second: times.len() as f64 / took.as_secs_f64(),
+        fastest_micros: load::percentile_micros(&mut times, 0),
         p50_micros: load::percentile_micros(&mut times, 500),
         p99_micros: load::percentile_micros(&mut times, 990),
         p999_micros: load::percentile_micros(&mut times, 999),

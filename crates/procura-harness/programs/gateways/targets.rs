@@ -141,11 +141,17 @@ impl BenchTarget {
         };
         // A count is whole. The relay's timer and a core that has gone idle add a little to each round trip.
         let round_trips = |call: CallKind, most: f64| {
-            let median = |delay| of(BenchCase::RelayedAlone(call, delay)).p50_micros;
-            let measured =
-                (median(VERY_DISTANT) - median(Duration::ZERO)) / (VERY_DISTANT.as_secs_f64() * 1e6);
-            let what = format!("Round trips of a lone \"{}\", rounded from {measured:.2}", call.name());
-            Verdict::new(what, measured.round(), Threshold::AtMost(most))
+            let [near, far] =
+                [Duration::ZERO, VERY_DISTANT].map(|delay| of(BenchCase::RelayedAlone(call, delay)));
+            let delay_micros = VERY_DISTANT.as_secs_f64() * 1e6;
+            let median = (far.p50_micros - near.p50_micros) / delay_micros;
+            // The fastest call is the least likely to have waited for one of the node's background jobs.
+            let fastest = (far.fastest_micros - near.fastest_micros) / delay_micros;
+            let what = format!(
+                "Round trips of a lone \"{}\": median {median:.2}, fastest {fastest:.2}",
+                call.name()
+            );
+            Verdict::new(what, median.round(), Threshold::AtMost(most))
         };
         match self {
             Self::Latency => vec![added(BenchCase::ReadAlone), added(BenchCase::NginxAlone)],
