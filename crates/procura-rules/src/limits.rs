@@ -65,6 +65,14 @@ pub struct ForgottenPeriod {
 }
 
 impl ForgottenPeriod {
+    /// Adds this period to the `earlier` ones, and drops those that no limit's window reaches. Periods less than a day
+    /// apart become one, so that no day counts twice and the list stays short.
+    pub(crate) fn add_to(self, earlier: &mut Vec<Self>) {
+        earlier.retain(|period| self.until < period.until + MONTH);
+        let joined = earlier.pop_if(|last| self.from < last.until + DAY);
+        earlier.push(Self { from: joined.map_or(self.from, |last| last.from.min(self.from)), ..self });
+    }
+
     /// `spent`, and a whole `day_limit` for each day or part of a day of this period that lies in each window.
     fn added_to(self, spent: Spent, day_limit: Money, now: Timestamp) -> Spent {
         let assumed = |window: SignedDuration| {
@@ -80,19 +88,24 @@ impl ForgottenPeriod {
 }
 
 impl LimitsPolicy {
-    /// Checks that `debit` fits even if the agent's `own` limits and the bank's were used up all through `period`.
+    /// Checks that `debit` fits even if the agent's `own` limits and the bank's were used up all through `periods`.
     pub(crate) fn check_despite(
         &self,
-        period: ForgottenPeriod,
+        periods: &[ForgottenPeriod],
         own: Limits,
         totals: SpendingTotals,
         debit: Money,
         now: Timestamp,
     ) -> Result<(), Refusal> {
-        let check = |limits: Limits, spent| limits.check(period.added_to(spent, limits.day, now), debit);
+        let check = |limits: Limits, spent| {
+            limits.check(
+                periods.iter().fold(spent, |spent, period| period.added_to(spent, limits.day, now)),
+                debit,
+            )
+        };
         check(own, totals.agent).and_then(|()| check(self.customer, totals.customer)).map_err(|_| {
-            let text = "may be over a limit: the bank's records were restored, and may lack recent payments. Try \
-                        again in a day, or the customer can pay at the bank themselves.";
+            let text = "may be over a limit: the bank's records were restored, and may lack recent payments. That \
+                        lasts a day or more. The customer can pay at the bank themselves.";
             Refusal::new(Code::OverLimit, format!("{debit}, with fees, {text}"))
         })
     }
@@ -186,10 +199,25 @@ mod tests {
         {
             let period = ForgottenPeriod { from: hour(from), until: hour(until) };
             let fits = |debit| {
-                policy.check_despite(period, limits, SpendingTotals::default(), usd(debit), hour(now)).is_ok()
+                policy
+                    .check_despite(&[period], limits, SpendingTotals::default(), usd(debit), hour(now))
+                    .is_ok()
             };
             assert!(fits(most) && !fits(most + 1), "{from} {until} {now}");
         }
+    }
+
+    #[test]
+    fn the_days_between_two_restores_are_not_forgotten() {
+        let hour = |count: i32| Timestamp::UNIX_EPOCH + SignedDuration::from_hours(1) * count;
+        let period = |from, until| ForgottenPeriod { from: hour(from), until: hour(until) };
+        let mut periods = Vec::new();
+        for (from, until) in [(0, 1), (168, 169), (170, 172)] {
+            period(from, until).add_to(&mut periods);
+        }
+        assert_eq!(periods, [period(0, 1), period(168, 172)]);
+        period(800, 801).add_to(&mut periods);
+        assert_eq!(periods, [period(168, 172), period(800, 801)]);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use procura_evidence::KeyPurpose;
 use procura_rules::bank::CustomerProfile;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
-use procura_rules::record::Chain;
+use procura_rules::record::{Chain, check_room};
 use procura_rules::sign_in::SignIn;
 use procura_rules::{
     Answer, Call, CallResult, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId,
@@ -249,13 +249,15 @@ impl Calls {
     ) -> Result<CallReply, ServiceError> {
         let issuer = self.keys.public(&[KeyPurpose::Intent]).set(KeyPurpose::Intent);
         let mut tx = self.store.begin_round(&write.grant().customer, round).await?;
+        // A grant that is full takes no more proofs, and the call is decided as if it had brought none.
         if let Some(presented) = presented
+            && check_room(tx.head(&Chain::Grant(write.grant().id.clone())).await?.core.count).is_ok()
             && let Some(entry) = write.take_proof(self.proofs.confirm(&mut tx, presented).await?)
         {
             tx.record(&entry)?;
         }
         let history = tx.write_history(&write, self.clock.now()).await?;
-        let fresh = write.fresh();
+        let fresh = write.fresh(&history);
         let (decision, asking) = write.decide(history, &issuer, OperationId::random());
         let step = match decision {
             WriteDecision::Answer(answer) => {

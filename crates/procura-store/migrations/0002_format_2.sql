@@ -62,12 +62,11 @@ CREATE TABLE commit_marks (
     written_at BIGINT NOT NULL
 ) IN_KEY_ORDER;
 
--- The nodes' heartbeats, by the database's clock. `has_standby` is 1 if commits then waited for a standby. After a
--- failover, a node that finds all its commits puts the new server's name in `vouches_for`.
+-- The nodes' heartbeats, by the database's clock. After a failover, a node that finds all its commits puts the new
+-- server's name in `vouches_for`.
 CREATE TABLE nodes (
     id          BIGINT PRIMARY KEY,
     seen_at     BIGINT NOT NULL,
-    has_standby BIGINT NOT NULL,
     vouches_for TEXT
 ) IN_KEY_ORDER;
 

@@ -10,7 +10,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use procura_formats::random;
 
@@ -23,8 +22,6 @@ pub(crate) const LOST_COMMITS: &str = "lost commits";
 pub(crate) const RESTORE: &str = "restore";
 /// A node counts as running if its heartbeat is no older than this.
 pub(crate) const RUNNING_WITHIN_MILLIS: i64 = 5000;
-/// Where commits waited for a standby, this is how long the nodes wait for one that the failover may have taken with it.
-const WAIT_FOR_LOST_NODE: Duration = Duration::from_secs(10);
 
 /// What this process knows of the store's past.
 #[derive(Debug)]
@@ -45,8 +42,6 @@ struct Memory {
     latest: Option<(i64, i64)>,
     /// The ids of the marks that no commit is using. They take turns, so that none grows old enough to be swept.
     free: VecDeque<i64>,
-    /// The server that awaits the nodes' confirmation, and when this process first saw it.
-    failover: Option<(String, Instant)>,
 }
 
 /// One commit's mark. Commits that run at the same time have different rows, so that none waits for another.
@@ -60,12 +55,6 @@ pub(crate) struct CommitMark<'c> {
 pub(crate) struct CommitCheck {
     pub(crate) query: SqlQuery,
     latest_count: i64,
-}
-
-/// A server that takes writes, and is known to have every commit.
-pub(crate) struct VerifiedServer {
-    /// Whether its commits wait for a standby.
-    pub(crate) has_standby: bool,
 }
 
 pub(crate) fn random_id() -> i64 {
@@ -118,7 +107,7 @@ impl Continuity {
 
     /// Checks that the database takes writes, and lacks no commit of any node's. The connection must be in no
     /// transaction, since what this finds is written at once.
-    pub(crate) async fn verify(&self, connection: &mut Connection) -> Result<VerifiedServer> {
+    pub(crate) async fn verify(&self, connection: &mut Connection) -> Result<()> {
         let acknowledged = self.memory().acknowledged.clone();
         let marks =
             format!("SELECT id, commits FROM commit_marks WHERE id {}", connection.dialect.in_list(1));
@@ -146,31 +135,28 @@ impl Continuity {
         if self.generation.is_some() && str(state, 2)? != str(server, 0)? {
             self.vouch_for(connection, text(server, 0)?).await?;
         }
-        Ok(VerifiedServer { has_standby: number(server, 2)? != 0 })
+        Ok(())
     }
 
-    /// Notes that this node has found all its marks on a new server. Succeeds once enough nodes have.
+    /// Notes that this node has found all its marks on a new server. Succeeds once every running node has.
+    ///
+    /// A node that died with the old server is waited for until an administrator confirms the failover. Nothing in the
+    /// database shows whether this server was the standby that the node's last commits had waited for.
     async fn vouch_for(&self, connection: &mut Connection, server: String) -> Result<()> {
-        let noticed_at = {
-            let mut memory = self.memory();
-            memory.failover.take_if(|(awaited, _)| *awaited != server);
-            memory.failover.get_or_insert_with(|| (server.clone(), Instant::now())).1
-        };
         let vouch =
             query("UPDATE nodes SET vouches_for = $1 WHERE id = $2").bind(server.as_str()).bind(self.node);
-        let count = "SELECT COUNT(*), COUNT(CASE WHEN vouches_for = $1 THEN 1 END), COALESCE(MIN(has_standby), 0) \
+        let count = "SELECT COUNT(*), COUNT(CASE WHEN vouches_for = $1 THEN 1 END) \
                      FROM nodes WHERE seen_at > (SELECT MAX(seen_at) FROM nodes) - $2";
         let count = query(count).bind(server.as_str()).bind(RUNNING_WITHIN_MILLIS);
         let [_, mut counts] = connection.rows_of_each([Some(vouch), Some(count)]).await?;
         let counts = counts.pop().unwrap_or_default();
         let running = number(&counts, 0)?;
         let vouching = number(&counts, 1)?;
-        let may_go_without_some = number(&counts, 2)? != 0 && noticed_at.elapsed() >= WAIT_FOR_LOST_NODE;
-        if vouching == 0 || vouching < running && !may_go_without_some {
+        if vouching == 0 || vouching < running {
             return Err(StoreError::FailoverUnconfirmed);
         }
         connection.rows(query("UPDATE store_state SET server = $1").bind(server)).await?;
-        tracing::warn!(running, vouching, "the database has failed over, and no node misses a commit");
+        tracing::warn!(running, "the database has failed over, and no node misses a commit");
         Ok(())
     }
 }

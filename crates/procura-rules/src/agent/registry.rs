@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AgentName, Domain, GrantableScopes, Operator, Tier, VerifiedBy};
-use crate::limits::{ForgottenPeriod, MONTH};
+use crate::limits::ForgottenPeriod;
 use crate::money::Money;
 
 /// Every node keeps the whole registry in memory, so its size is bounded.
@@ -29,9 +29,9 @@ pub struct AgentRegistry {
     /// When the store was last restored. No login from before then counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restored_at: Option<Timestamp>,
-    /// The period whose payments a restore has forgotten, unless staff have let the limits start afresh.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub forgotten: Option<ForgottenPeriod>,
+    /// The periods whose payments restores have forgotten, unless staff have let the limits start afresh.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forgotten: Vec<ForgottenPeriod>,
     /// The terms that staff have set for a whole tier.
     pub tiers: BTreeMap<Tier, AgentTerms>,
     /// What staff have set for single agents, by domain or client id.
@@ -132,10 +132,7 @@ impl AgentRegistry {
         self.read_only = true;
         self.is_closed = true;
         self.restored_at = Some(period.until);
-        // An earlier restore's period counts for as long as it lies in a limit's window.
-        let earlier = self.forgotten.filter(|earlier| period.until < earlier.until + MONTH);
-        self.forgotten =
-            Some(earlier.map_or(period, |earlier| ForgottenPeriod { from: earlier.from, ..period }));
+        period.add_to(&mut self.forgotten);
         for entry in self.agents.values_mut() {
             if entry.operator.take().is_some() {
                 entry.unverified_at = Some(period.until);
@@ -209,7 +206,8 @@ impl AgentRegistry {
             RegistryChange::Restored(period) => self.restore(period),
             RegistryChange::Reopened { fresh_limits } => {
                 let was_closed = std::mem::take(&mut self.is_closed);
-                if self.forgotten.take_if(|_| fresh_limits).is_none() && !was_closed {
+                let frees_limits = fresh_limits && !std::mem::take(&mut self.forgotten).is_empty();
+                if !frees_limits && !was_closed {
                     return Err("Agents may sign in already.");
                 }
             }

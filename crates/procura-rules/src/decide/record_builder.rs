@@ -15,7 +15,7 @@ use crate::{Channel, Effect, Name, OperationId, Refusal, Rules};
 #[derive(Clone, Debug)]
 pub(super) struct CallRecordBuilder {
     actors: Actors,
-    seen: Option<SeenVersions>,
+    pub(super) seen: Option<SeenVersions>,
     pub(super) session: Option<PapSession>,
     pub(super) relays_approvals: bool,
     pub(super) resumes: Option<OperationId>,

@@ -23,7 +23,7 @@ use crate::outcome::{FailureReason, OperationState};
 use crate::proof::ProofStatus;
 use crate::record::{Event, RecordEntry};
 use crate::terms::{Repeat, Terms};
-use crate::{Cleared, Code, GrantId, Refusal, Rules};
+use crate::{Cleared, Code, Refusal, Rules};
 
 const MAX_ATTEMPTS: u32 = 8;
 /// With no approval to wait for, nothing else would stop a quote that differs each time.
@@ -34,10 +34,14 @@ const FRESH_FOR: SignedDuration = SignedDuration::from_secs(1);
 /// What a call's look-ups found. If that same call approves an operation, the bank need not be asked again.
 #[derive(Clone, Debug)]
 pub struct FreshLookups {
-    pub(crate) grant: GrantId,
+    /// The part of the grant that the caller's sign-in has, as it stood at `epoch`.
+    pub(crate) grant: Arc<Grant>,
+    pub(crate) epoch: Epoch,
     pub(crate) fingerprint: Digest,
     pub(crate) customer: Arc<CustomerProfile>,
     pub(crate) quoted: BankQuote,
+    /// What the transaction that decided the call had read. It is good for that transaction alone.
+    pub(crate) recent: RecentPayments,
 }
 
 /// The customer's other operations, as far as they bear on sending one. It is read under the customer's lock.
@@ -131,6 +135,28 @@ impl<'r> Launch<'r> {
     }
 }
 
+impl OperationStep {
+    /// Joins a step that approves an operation to its first attempt, so that one commit serves both. It makes every check
+    /// that an attempt on its own would. `None` if the bank must be asked first, or if those checks lead anywhere else.
+    ///
+    /// The result must be committed in the transaction whose history `fresh` was made from.
+    pub fn launch_at_once<'r>(
+        &self,
+        rules: &'r Rules,
+        fresh: &FreshLookups,
+        now: Timestamp,
+    ) -> Option<Launch<'r>> {
+        let plan = self.operation.prepare(rules, &fresh.grant, fresh.epoch, Some(fresh.clone()), now);
+        let AttemptPlan::Ready(checked) = plan else { return None };
+        let AttemptDecision::Send(mut launch) = checked.start(self.operation.clone(), &fresh.recent, now)
+        else {
+            return None;
+        };
+        launch.step.entries.splice(..0, self.entries.iter().cloned());
+        Some(*launch)
+    }
+}
+
 impl Operation {
     /// Plans an attempt to send the operation. `grant` is the part of the operation's grant that its sign-in has, as it
     /// stood at `epoch`.
@@ -150,7 +176,7 @@ impl Operation {
             Err(refusal) => return AttemptPlan::NoLongerAllowed(refusal),
         };
         let fresh = fresh.filter(|fresh| {
-            fresh.grant == self.grant
+            fresh.grant.id == self.grant
                 && fresh.fingerprint == self.fingerprint
                 && now < fresh.customer.read_at() + FRESH_FOR
         });

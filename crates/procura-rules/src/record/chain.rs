@@ -10,11 +10,21 @@ use procura_formats::{Digest, random};
 use serde::{Deserialize, Serialize};
 
 use super::{RecordEntry, RecordKind};
-use crate::{CustomerId, GrantId};
+use crate::{Code, CustomerId, GrantId, Refusal};
 
-/// A grant with this many core records takes no new operation, so that a package of all of them can always be made. A
-/// payment has five to seven.
+/// The bound that [`check_room`] enforces. A payment has five to seven core records.
 pub const MAX_CORE_RECORDS: i64 = 50_000;
+
+/// Refuses what an agent can ask for again and again, once its grant has so many core records that more would make its
+/// package too large: an operation, a revision, a proof or a sign-in with a password. What is under way still ends.
+pub fn check_room(core_records: i64) -> Result<(), Refusal> {
+    if core_records < MAX_CORE_RECORDS {
+        return Ok(());
+    }
+    let text = "This connection has made as many requests as the bank keeps under one. Ask the customer to disconnect \
+                this agent, and to connect it again.";
+    Err(Refusal::new(Code::OverLimit, text))
+}
 
 /// A numbered sequence of records.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -11,7 +11,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::actors::Actors;
-pub use self::chain::{Chain, ChainHead, CoreRecords, MAX_CORE_RECORDS, Record, RecordBody, verify};
+pub use self::chain::{
+    Chain, ChainHead, CoreRecords, MAX_CORE_RECORDS, Record, RecordBody, check_room, verify,
+};
 pub use self::erasure::Erasure;
 pub use self::escape::{escape_deceptive, escape_invisible};
 pub use self::event::{CallRecord, Event};

@@ -56,9 +56,9 @@ impl Rules {
     ) -> Result<(), Refusal> {
         let cap = self.agent_limits(&grant.agent, now);
         self.limits.check(grant.limits, cap, totals, debit)?;
-        match self.registry.forgotten.zip(grant.limits) {
-            Some((period, granted)) => {
-                self.limits.check_despite(period, granted.within(cap), totals, debit, now)
+        match grant.limits.filter(|_| !self.registry.forgotten.is_empty()) {
+            Some(granted) => {
+                self.limits.check_despite(&self.registry.forgotten, granted.within(cap), totals, debit, now)
             }
             None => Ok(()),
         }

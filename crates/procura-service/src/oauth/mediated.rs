@@ -9,7 +9,7 @@ use procura_formats::seal::SealKey;
 use procura_rules::agent::Agent;
 use procura_rules::bank::{CredentialCheck, CredentialOutcome};
 use procura_rules::catalog::PasswordCheck;
-use procura_rules::record::{Actors, Event, RecordEntry};
+use procura_rules::record::{Actors, Chain, Event, RecordEntry, check_room};
 use procura_rules::sign_in::{Allowance, SignIn};
 use procura_rules::token::{Resource, TokenFamily};
 use procura_rules::{Cleared, Code, CustomerId, FamilyId, Refusal, Scopes, consent};
@@ -244,6 +244,7 @@ impl MediatedSignIn {
         let (grant, scopes) =
             consent::mediated(&self.registry.rules(), &profile, agent, scopes, last.as_ref(), now)
                 .ok_or_else(denied)?;
+        check_room(tx.head(&Chain::Grant(grant.id.clone())).await?.core.count)?;
         if live.as_ref() != Some(&grant) {
             tx.put_grant(&grant)?;
         }

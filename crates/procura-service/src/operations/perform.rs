@@ -1,13 +1,13 @@
-//! Taking an approved operation to the bank. Every attempt begins in [`Operations::attempt`], whoever approved it.
+//! Taking an approved operation to the bank.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use procura_rules::bank::BankUpdate;
+use procura_rules::bank::{BankUpdate, WriteAttempt};
 use procura_rules::operation::{
     AttemptDecision, AttemptPlan, FreshLookups, Operation, OperationState, OperationStep,
 };
-use procura_store::{AttemptContext, Round, StoreError, Tx, retry_on_conflict};
+use procura_store::{AttemptContext, Permit, Round, StoreError, Tx, retry_on_conflict};
 use tokio::sync::oneshot;
 
 use super::{MAX_DECISIONS, Operations, reload};
@@ -35,13 +35,25 @@ impl Operations {
         let operations = Arc::clone(self);
         // This is a task of its own, so that a caller who hangs up cannot cut it short.
         let task = self.tasks.spawn(RequestContext::propagate(async move {
-            let approved = operations.commit_step(tx, step).await;
             // Nobody listens if the caller has hung up.
-            drop(committed.send(approved.clone()));
-            let approved = approved?;
-            let performed = operations.perform(&approved, fresh).await;
-            performed
-                .inspect_err(|error| tracing::error!(%error, operation = %approved.id(), "left to recovery"))
+            let announce = |result| drop(committed.send(result));
+            let rules = operations.registry.rules();
+            let now = operations.clock.now();
+            let id = step.operation().id().clone();
+            let performed = match fresh.as_ref().and_then(|fresh| step.launch_at_once(&rules, fresh, now)) {
+                Some(launch) => {
+                    let launched = tx.launch(launch).await.map_err(ServiceError::from);
+                    announce(launched.as_ref().map(|(operation, _)| operation.clone()).map_err(Clone::clone));
+                    let (launched, permit) = launched?;
+                    operations.send(&launched, permit).await
+                }
+                None => {
+                    let approved = operations.commit_step(tx, step).await;
+                    announce(approved.clone());
+                    operations.perform(&approved?, fresh).await
+                }
+            };
+            performed.inspect_err(|error| tracing::error!(%error, operation = %id, "left to recovery"))
         }));
         let approved = on_commit.await.map_err(|_| ServiceError::TaskFailed { id })??;
         // From here on it may be paid, so no answer may say that it was refused.
@@ -105,10 +117,18 @@ impl Operations {
             AttemptDecision::Revise(draft) => self.commit_step(tx, self.sign_offer(*draft)?).await,
             AttemptDecision::Send(launch) => {
                 let (launched, permit) = tx.launch(*launch).await?;
-                let outcome = self.bank.run(permit).await;
-                self.record_bank_reply(&launched, outcome).await
+                self.send(&launched, permit).await
             }
         }
+    }
+
+    async fn send(
+        &self,
+        launched: &Operation,
+        permit: Permit<WriteAttempt<'_>>,
+    ) -> Result<Operation, ServiceError> {
+        let outcome = self.bank.run(permit).await;
+        self.record_bank_reply(launched, outcome).await
     }
 
     async fn begin_attempt(

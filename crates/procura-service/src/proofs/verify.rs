@@ -10,7 +10,7 @@ use procura_rules::grant::Grant;
 use procura_rules::proof::{
     AcceptedProof, CHALLENGE_LIFE, ProofChallenge, ProofEvidence, ProofFault, ProofRequester,
 };
-use procura_rules::record::{Actors, Event, RecordEntry};
+use procura_rules::record::{Actors, Chain, Event, RecordEntry, check_room};
 use procura_rules::{Name, OperationId, Refusal, WriteRequest};
 use procura_store::Tx;
 use serde_json::Value;
@@ -149,6 +149,8 @@ impl Proofs {
             let mut tx = self.store.begin(&grant.customer).await?;
             let (latest, _) = tx.grant(&grant.id).await?.ok_or(ProofFault::WrongGrant)?;
             challenge.check(&latest, &challenge.requirement, self.clock.now())?;
+            let head = tx.head(&Chain::Grant(grant.id.clone())).await?;
+            check_room(head.core.count).map_err(ProofFailure::Outage)?;
             if !self.spend_nonce(&mut tx, &unverified.nonce).await? {
                 return Err(ProofFault::Replayed.into());
             }

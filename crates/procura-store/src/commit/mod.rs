@@ -71,6 +71,9 @@ pub(crate) struct Transactions {
     ordinary: ConnectionPool,
     urgent: ConnectionPool,
     local_locks: Arc<LocalLocks>,
+    /// Urgent transactions queue apart from the rest. Without a queue, a few for one locked customer would take all their
+    /// connections.
+    urgent_locks: Arc<LocalLocks>,
     webhook_builder: Option<WebhookBuilder>,
 }
 
@@ -95,6 +98,7 @@ impl Transactions {
             ordinary: source.pool(sizes.ordinary),
             urgent: source.pool(sizes.urgent),
             local_locks: Arc::default(),
+            urgent_locks: Arc::default(),
             webhook_builder,
         }
     }
@@ -107,8 +111,8 @@ impl Transactions {
 
     pub(crate) async fn begin_locked(self: &Arc<Self>, locks: Locks, priority: Priority) -> Result<Tx> {
         let (pool, turn) = match priority {
-            Priority::Urgent => (&self.urgent, None),
-            Priority::Ordinary => (&self.ordinary, self.take_turn(&locks).await?),
+            Priority::Urgent => (&self.urgent, take_turn(&self.urgent_locks, &locks).await?),
+            Priority::Ordinary => (&self.ordinary, take_turn(&self.local_locks, &locks).await?),
         };
         let connection = self.writer.begin(pool, locks.numbers()).await?;
         Ok(Tx { connection, locks, change: Change::default(), transactions: Arc::clone(self), _turn: turn })
@@ -120,13 +124,13 @@ impl Transactions {
         mut connection: Connection,
         locks: Locks,
     ) -> Result<Tx> {
-        let turn = self.take_turn(&locks).await?;
+        let turn = take_turn(&self.local_locks, &locks).await?;
         connection.reads = Some(ReadSet::default());
         Ok(Tx { connection, locks, change: Change::default(), transactions: Arc::clone(self), _turn: turn })
     }
+}
 
-    async fn take_turn(&self, locks: &Locks) -> Result<Option<LocalLock>> {
-        let Some(&number) = locks.numbers().first() else { return Ok(None) };
-        self.local_locks.take(number).await.map(Some)
-    }
+async fn take_turn(queues: &Arc<LocalLocks>, locks: &Locks) -> Result<Option<LocalLock>> {
+    let Some(number) = locks.customer_number().or(locks.numbers().first().copied()) else { return Ok(None) };
+    queues.take(number).await.map(Some)
 }

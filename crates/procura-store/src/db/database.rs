@@ -47,7 +47,7 @@ impl Database {
     pub(crate) async fn connect(&self) -> Result<Connection> {
         let lock = self.writer_file_lock()?;
         let pool = self.source(1)?.pool(1);
-        self.check_sessions().await?;
+        self.check_server().await?;
         // The first connection to a SQLite file sets up its log, which two must not do at once.
         let is_new = matches!(self, Self::Sqlite(path) if !log_path(path).exists());
         let connecting = Connection::held(&pool);
@@ -67,10 +67,12 @@ impl Database {
         if let Self::Sqlite(path) = self { WriterFileLock::beside(path) } else { Ok(WriterFileLock::NONE) }
     }
 
-    /// Fails if a pooler hands out the server's connections for less than a session.
-    async fn check_sessions(&self) -> Result<()> {
+    /// Fails unless the URL leads to one primary, and to a session of its own for each connection.
+    async fn check_server(&self) -> Result<()> {
         let Self::Postgres(url) = self else { return Ok(()) };
-        postgres::PostgresPool::new(url)?.check_sessions().await
+        let pool = postgres::PostgresPool::new(url)?;
+        pool.check_one_primary().await?;
+        pool.check_sessions().await
     }
 
     /// A new source of connections. On SQLite it opens at most `size`, and one of size 1 is tuned for writing.

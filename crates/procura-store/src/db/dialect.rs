@@ -14,8 +14,7 @@ pub(crate) struct Dialect {
     pub(crate) log_batches: &'static str,
     /// The database's own time, in milliseconds since 1970.
     pub(crate) now: &'static str,
-    /// Selects a name that changes with every failover, whether the database is read-only, and whether its commits wait
-    /// for a standby.
+    /// Selects a name that changes with every failover, and whether the database is read-only.
     pub(crate) describe_server: &'static str,
     /// Begins a transaction that waits for another node's migration.
     pub(crate) begin_migration: &'static str,
@@ -53,7 +52,7 @@ pub(crate) const SQLITE: Dialect = Dialect {
                     SELECT step + (SELECT COALESCE(MAX(id), 0) FROM batches) FROM counted",
     log_batches: "UPDATE batches SET first_leaf = $2 WHERE id = $1 AND first_leaf IS NULL",
     now: "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
-    describe_server: "SELECT '', 0, 0",
+    describe_server: "SELECT '', 0",
     begin_migration: "BEGIN IMMEDIATE",
     placeholders: [("ROW_ID", "INTEGER PRIMARY KEY"), ("IN_KEY_ORDER", "WITHOUT ROWID"), ("BYTES", "BLOB")],
     snapshot: "BEGIN DEFERRED",
@@ -77,8 +76,7 @@ pub(crate) const POSTGRES: Dialect = Dialect {
                           ELSE left(pg_walfile_name(pg_current_wal_lsn()), 8) END, \
                           (SELECT oid FROM pg_database WHERE datname = current_database()), \
                           CAST(to_regclass('store_state') AS OID)), \
-                      CAST(CAST(current_setting('transaction_read_only') = 'on' AS INT) AS BIGINT), \
-                      CAST(CAST(current_setting('synchronous_standby_names') <> '' AS INT) AS BIGINT)",
+                      CAST(CAST(current_setting('transaction_read_only') = 'on' AS INT) AS BIGINT)",
     // A lock of two numbers is never one of the others.
     begin_migration: "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '30min'; \
                       SET LOCAL statement_timeout = 0; SELECT pg_advisory_xact_lock(1, 1)",

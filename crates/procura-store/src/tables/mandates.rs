@@ -19,17 +19,16 @@ impl Connection {
 }
 
 pub(super) fn mandates_query(grant: &Grant, now: Timestamp) -> SqlQuery {
-    let sum = |since: &str| {
-        format!(
-            "(SELECT CAST(COALESCE(SUM(debit), 0) AS BIGINT) FROM operations WHERE mandate_id = m.id{since})"
-        )
-    };
+    let sum =
+        |condition: &str| format!("CAST(COALESCE(SUM(paid.debit) FILTER (WHERE {condition}), 0) AS BIGINT)");
     let sql = format!(
-        "SELECT body, id, {}, {}, {}, (SELECT COUNT(*) FROM operations WHERE mandate_id = m.id) FROM operations m \
-         WHERE customer = $1 AND due_at IS NOT NULL AND grant_id || '' = $2 AND stands_until > $3",
-        sum(" AND charged_at > $4"),
-        sum(" AND charged_at > $5"),
-        sum("")
+        "SELECT m.body, m.id, {}, {}, {}, COUNT(paid.mandate_id) \
+         FROM operations m LEFT JOIN operations paid ON paid.mandate_id = m.id \
+         WHERE m.customer = $1 AND m.due_at IS NOT NULL AND m.grant_id || '' = $2 AND m.stands_until > $3 \
+         GROUP BY m.id",
+        sum("paid.charged_at > $4"),
+        sum("paid.charged_at > $5"),
+        sum("TRUE")
     );
     let statement = query(sql).bind(grant.customer.as_str()).bind(grant.id.as_str()).bind(millis(now));
     statement.bind(millis(now - WEEK)).bind(millis(now - MONTH))

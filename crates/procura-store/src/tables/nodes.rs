@@ -19,7 +19,7 @@ impl Store {
     pub async fn check(&self) -> Result<()> {
         let mut connection = self.read().await?;
         connection.ping().await?;
-        self.transactions.writer.continuity.verify(&mut connection).await.map(drop)
+        self.transactions.writer.continuity.verify(&mut connection).await
     }
 
     /// Checks the store and commits this node's heartbeat. While the store is unfit to serve from, reads are refused too.
@@ -57,14 +57,13 @@ impl Store {
     async fn beat(&self) -> Result<()> {
         let continuity = &self.transactions.writer.continuity;
         let mut connection = Connection::pooled(&self.readers);
-        let has_standby = continuity.verify(&mut connection).await?.has_standby;
+        continuity.verify(&mut connection).await?;
         let sql = format!(
-            "INSERT INTO nodes (id, seen_at, has_standby) VALUES ($1, {}, $2) \
-             ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at, has_standby = excluded.has_standby",
+            "INSERT INTO nodes (id, seen_at) VALUES ($1, {}) ON CONFLICT (id) DO UPDATE SET seen_at = excluded.seen_at",
             connection.dialect.now
         );
         let mut tx = self.transactions.begin_optimistic(connection, Locks::default()).await?;
-        tx.defer(query(sql).bind(continuity.node).bind(i64::from(has_standby)));
+        tx.defer(query(sql).bind(continuity.node));
         tx.commit().await
     }
 

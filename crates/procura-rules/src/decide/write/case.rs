@@ -7,13 +7,15 @@ use crate::decide::ApprovalPrompt;
 use crate::mandate::{MAX_STANDING, Mandate, RequestedPayment};
 use crate::operation::{Offer, OfferConditions, OfferedTo, Operation, RevisionDraft};
 use crate::proof::ProofStatus;
-use crate::record::{MAX_CORE_RECORDS, RecordEntry};
+use crate::record::{RecordEntry, check_room};
 use crate::session::Approver;
 use crate::terms::{Repeat, Terms};
 use crate::{Code, OperationId, Refusal, WantedProof};
 
 /// Operations that wait for a proof or for the agent's signature are bounded apart from the rest.
 const MAX_HELD_UP: u32 = 30;
+/// Each revision is a core record, and an agent that repeats a call while a rate moves would make one every time.
+const MAX_REVISIONS: u32 = 10;
 /// For an action whose catalog sets no `daily_limit`.
 const DEFAULT_DAILY_LIMIT: u32 = 10;
 
@@ -53,11 +55,7 @@ impl<'a> WriteCase<'a> {
     pub(super) fn open(&self, id: OperationId) -> Result<WriteDecision, Refusal> {
         let Self { write, history, .. } = self;
         write.granted.rules.check_writable()?;
-        if history.core_records >= MAX_CORE_RECORDS {
-            let text = "This connection has made as many requests as the bank keeps under one. Ask the customer to \
-                        disconnect this agent, and to connect it again.";
-            return Err(Refusal::new(Code::OverLimit, text));
-        }
+        check_room(history.core_records)?;
         let (terms, quoted) = self.within_limits()?;
         if write.granted.action.approval() == RequiredApproval::None && self.is_past_daily_limit() {
             let text = format!(
@@ -109,8 +107,13 @@ impl<'a> WriteCase<'a> {
         self.history.unsigned_today >= self.daily_limit()
     }
 
-    /// The next revision of one that exists.
+    /// The next revision of one that exists. Past [`MAX_REVISIONS`] it stays as it is, and no harm can come of that: the
+    /// terms are quoted once more before anything is sent.
     pub(super) fn revise(&self, operation: Operation) -> Result<WriteDecision, Refusal> {
+        if operation.revision().number >= MAX_REVISIONS {
+            return Ok(self.report(operation));
+        }
+        check_room(self.history.core_records)?;
         let (terms, quoted) = self.within_limits()?;
         let proof_status = self.proof_status(terms, Some(&operation))?;
         let entry = self.entry_for(operation.id(), &proof_status);

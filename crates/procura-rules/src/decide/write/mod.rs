@@ -21,7 +21,7 @@ use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::limits::SpendingTotals;
 use crate::mandate::Mandate;
-use crate::operation::{FreshLookups, Operation, OperationStep, RevisionDraft};
+use crate::operation::{FreshLookups, Operation, OperationStep, RecentPayments, RevisionDraft};
 use crate::proof::{Proof, ProofEvidence};
 use crate::record::{Event, RecordEntry};
 use crate::refusal::ProofFault;
@@ -128,14 +128,16 @@ impl<'r> WriteRequest<'r> {
     }
 
     /// What the call's look-ups found, if they passed, for an attempt that follows at once.
-    pub fn fresh(&self) -> Option<FreshLookups> {
+    pub fn fresh(&self, history: &WriteHistory) -> Option<FreshLookups> {
         let customer = Arc::clone(&self.verified.as_ref()?.customer);
         let quoted = self.quoted.clone().ok()?;
         Some(FreshLookups {
-            grant: self.grant().id.clone(),
+            grant: Arc::clone(&self.granted.grant),
+            epoch: self.recorder.seen?.epoch,
             fingerprint: self.fingerprint(),
             customer,
             quoted,
+            recent: RecentPayments { totals: history.totals, similar: history.similar.clone() },
         })
     }
 

@@ -103,7 +103,7 @@ impl WriteCase<'_> {
         Ok(WriteDecision::Advance(Box::new(step)))
     }
 
-    fn report(&self, earlier: Operation) -> WriteDecision {
+    pub(super) fn report(&self, earlier: Operation) -> WriteDecision {
         let answer = self.prompt().answer(self.write.granted.rules, &earlier, self.write.recorder.now);
         // To the model, a call that its host takes up again after the approval is still the first one.
         let is_resumed = self.write.recorder.resumes.as_ref() == Some(earlier.id());

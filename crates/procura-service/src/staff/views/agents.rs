@@ -98,6 +98,8 @@ pub struct AgentDetails {
 impl StaffViews {
     /// What needs attention now.
     pub async fn overview(&self) -> Result<Overview, StaffError> {
+        // A store that has stopped would otherwise look like one where all is well.
+        self.store.check().await?;
         let activity = self.activity_of(None).await?;
         let agents = self.busiest(10).await?;
         let mut store = self.store.read().await?;

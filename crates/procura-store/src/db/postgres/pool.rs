@@ -1,14 +1,15 @@
 //! Opening connections to PostgreSQL, and keeping the idle ones.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use tokio_postgres::{Config, SimpleQueryMessage};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::url::ServerUrl;
+use super::url::{ServerUrl, each_host};
 use super::{PostgresConnection, Session};
 use crate::db::pool::QUERY_TIMEOUT;
 use crate::{Result, StoreError};
@@ -56,7 +57,7 @@ impl PostgresPool {
             if let Some(session) = self.take_idle() {
                 break session;
             }
-            match self.connect(SETTINGS).await {
+            match self.connect(&self.config, SETTINGS).await {
                 Err(StoreError::Busy(_)) if start.elapsed() < QUERY_TIMEOUT => {
                     tokio::time::sleep(LOOK_AGAIN_AFTER).await
                 }
@@ -88,9 +89,9 @@ impl PostgresPool {
     }
 
     /// Opens a connection, and runs `script` on it.
-    async fn connect(&self, script: &str) -> Result<Session> {
+    async fn connect(&self, config: &Config, script: &str) -> Result<Session> {
         let connect = async {
-            let (client, socket) = self.config.connect(self.tls.clone()).await?;
+            let (client, socket) = config.connect(self.tls.clone()).await?;
             // Whatever ends the connection also fails the statements that wait on it, which report it.
             let io = tokio::spawn(socket).abort_handle();
             let session = Session { client, io, prepared: HashMap::new(), is_verified: false };
@@ -101,17 +102,51 @@ impl PostgresPool {
         tokio::time::timeout(QUERY_TIMEOUT, connect).await.map_err(|_| late())?
     }
 
+    /// Fails if the URL lists several hosts, and two of them are primaries or none is. A primary that was replaced and has
+    /// started again lacks every commit since, and a process that has just started would not know.
+    pub(crate) async fn check_one_primary(&self) -> Result<()> {
+        let hosts = each_host(&self.config);
+        if hosts.len() < 2 {
+            return Ok(());
+        }
+        // Two hosts may be poolers in front of one server, which the time of its start tells from any other.
+        let sql = "SELECT CAST(date_part('epoch', pg_postmaster_start_time()) AS TEXT) \
+                   WHERE current_setting('transaction_read_only') = 'off'";
+        let ask = async |host| {
+            let answer = async { self.connect(host, "").await?.first_value(sql).await };
+            tokio::time::timeout(QUERY_TIMEOUT, answer).await.map_err(|_| StoreError::QueryTimedOut)?
+        };
+        let mut answers = Vec::new();
+        for (index, answer) in join_all(hosts.iter().map(ask)).await.into_iter().enumerate() {
+            match answer {
+                Ok(started_at) => answers.push(started_at),
+                Err(error) => {
+                    tracing::warn!(%error, place = index + 1, "a host in the store's URL does not answer")
+                }
+            }
+        }
+        match answers.iter().flatten().collect::<HashSet<_>>().len() {
+            0 if !answers.is_empty() => Err(StoreError::ReadOnly),
+            0 | 1 => Ok(()),
+            _ => Err(StoreError::Misconfigured(
+                "two of the hosts in its URL take writes. Stop the one that was replaced, or make it a standby"
+                    .to_owned(),
+            )),
+        }
+    }
+
     /// Fails if two connections share a process of the server's, or if one moves to another. Behind such a pooler the
     /// settings that make a commit durable would not hold, and a failover would go unnoticed.
     pub(crate) async fn check_sessions(&self) -> Result<()> {
-        let (first, second) = tokio::try_join!(self.connect(""), self.connect(""))?;
+        let (first, second) =
+            tokio::try_join!(self.connect(&self.config, ""), self.connect(&self.config, ""))?;
         let probe = async {
-            let before = first.server_process("SELECT pg_backend_pid()").await?;
-            let other = second.server_process("BEGIN; SELECT pg_backend_pid()").await?;
-            let is_own = other != before && first.server_process("SELECT pg_backend_pid()").await? == before;
+            let before = first.first_value("SELECT pg_backend_pid()").await?;
+            let other = second.first_value("BEGIN; SELECT pg_backend_pid()").await?;
+            let is_own = other != before && first.first_value("SELECT pg_backend_pid()").await? == before;
             second.client.batch_execute("ROLLBACK").await?;
             // A pooler with connections to spare may have passed that by chance. It now hands out the one just freed.
-            Ok::<_, StoreError>(is_own && first.server_process("SELECT pg_backend_pid()").await? == before)
+            Ok::<_, StoreError>(is_own && first.first_value("SELECT pg_backend_pid()").await? == before)
         };
         if tokio::time::timeout(QUERY_TIMEOUT, probe).await.map_err(|_| StoreError::QueryTimedOut)?? {
             return Ok(());
@@ -125,7 +160,7 @@ impl PostgresPool {
 }
 
 impl Session {
-    async fn server_process(&self, sql: &str) -> Result<Option<String>> {
+    async fn first_value(&self, sql: &str) -> Result<Option<String>> {
         Ok(self.client.simple_query(sql).await?.iter().find_map(|message| match message {
             SimpleQueryMessage::Row(row) => row.try_get(0).ok().flatten().map(str::to_owned),
             _ => None,

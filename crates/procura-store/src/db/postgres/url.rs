@@ -117,7 +117,7 @@ fn driver_config(address: &str, parameters: &[&str]) -> Result<Config> {
             None => misconfigured("its URL is not valid"),
         }
     })?;
-    match config.get_hosts().len().max(config.get_hostaddrs().len()) {
+    match count_hosts(&config) {
         0 => config.host_path("/var/run/postgresql"),
         1 => &mut config,
         _ => config.target_session_attrs(TargetSessionAttrs::ReadWrite),
@@ -129,6 +129,41 @@ fn driver_config(address: &str, parameters: &[&str]) -> Result<Config> {
         config.application_name("procura");
     }
     Ok(config)
+}
+
+/// A configuration for each of the hosts that `all` lists, which takes a standby as readily as a primary.
+pub(super) fn each_host(all: &Config) -> Vec<Config> {
+    let for_host = |index: usize| {
+        let mut one = Config::new();
+        one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+        one.connect_timeout(all.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+        match all.get_hosts().get(index) {
+            Some(Host::Tcp(name)) => one.host(name),
+            Some(Host::Unix(path)) => one.host_path(path),
+            None => &mut one,
+        };
+        if let Some(address) = all.get_hostaddrs().get(index) {
+            one.hostaddr(*address);
+        }
+        if let Some(port) = all.get_ports().get(index).or(all.get_ports().first()) {
+            one.port(*port);
+        }
+        if let Some(user) = all.get_user() {
+            one.user(user);
+        }
+        if let Some(password) = all.get_password() {
+            one.password(password);
+        }
+        if let Some(database) = all.get_dbname() {
+            one.dbname(database);
+        }
+        one
+    };
+    (0..count_hosts(all)).map(for_host).collect()
+}
+
+fn count_hosts(config: &Config) -> usize {
+    config.get_hosts().len().max(config.get_hostaddrs().len())
 }
 
 fn certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {

@@ -14,12 +14,19 @@ use crate::db::sql::{body, number, query, text};
 use crate::{Connection, Result};
 
 const PAGE: i64 = 500;
+/// PostgreSQL would otherwise compress an operation each time that it changes, and try to compress hashes.
+const KEEP_ROWS_AS_THEY_ARE: &str = "ALTER TABLE operations SET (toast_tuple_target = 8160); \
+                                     ALTER TABLE records SET (toast_tuple_target = 8160); \
+                                     ALTER TABLE tiles ALTER COLUMN hashes SET STORAGE EXTERNAL";
 
 impl Connection {
     pub(super) async fn fill_format_2(&mut self, progress: Progress<'_>) -> Result<()> {
         let server = self.server_name().await?;
         let state = query("INSERT INTO store_state (id, generation, server) VALUES (1, $1, $2)");
         self.defer(state.bind(random_id()).bind(server));
+        if self.dialect.is_server {
+            self.script(KEEP_ROWS_AS_THEY_ARE).await?;
+        }
         self.fill_operations().await?;
         self.fill_from_records().await?;
         self.copy_records(progress).await?;
