@@ -174,8 +174,8 @@ const CHECKS: &[AuditCheck] = &[
         promise: 8,
         name: "No secrets astray",
         run: |evidence| AuditFinding {
-            summary: format!("{} secrets", evidence.history.secrets.len()),
-            breaches: evidence.leaks.clone(),
+            summary: evidence.leaks.summary(),
+            breaches: evidence.leaks.found.clone(),
         },
         forgeries: &[],
     },
@@ -257,7 +257,7 @@ impl Evidence {
     }
 }
 
-fn describe(call: &ObservedCall) -> String {
+pub(crate) fn describe(call: &ObservedCall) -> String {
     format!("{} of grant {} got {:?} {}", call.action, call.grant_index, call.status, call.error)
 }
 
@@ -385,11 +385,17 @@ fn closed_on_failure(evidence: &Evidence) -> AuditFinding {
             }
         }
     }
-    AuditFinding {
-        summary: format!(
-            "{begun} calls begun in {} outages, {refused} answered 503 within them",
-            evidence.history.outages.len()
-        ),
-        breaches,
+    let mut summary = format!(
+        "{begun} calls begun in {} outages, {refused} answered 503 within them",
+        evidence.history.outages.len()
+    );
+    // A call may go on if its record did fit on the full disk, so there must be a record for each that went on.
+    let fitted = evidence.history.records_that_fit;
+    if fitted > 0 {
+        summary += &format!("; {fitted} records still fitted, and {} calls went on", breaches.len());
     }
+    if breaches.len() <= fitted {
+        breaches.clear();
+    }
+    AuditFinding { summary, breaches }
 }

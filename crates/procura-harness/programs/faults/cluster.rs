@@ -17,7 +17,8 @@ use tokio::process::{Child, Command};
 
 use crate::bank_proxy::BankProxy;
 use crate::database::{StoreKind, TestDatabase, run_checked};
-use crate::wait::{lock, sleep_millis};
+use crate::node_clock::NodeClock;
+use crate::wait::{lock, sleep_millis, wait_until};
 
 pub(crate) const NODES: usize = 3;
 /// The numbers of the customers that the bank is given.
@@ -26,8 +27,8 @@ pub(crate) const CUSTOMERS: std::ops::Range<u32> = 2001..2013;
 /// How long a node waits for the bank.
 pub(crate) const BANK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// The configuration of every second node. It names no fraud system, and so that node starts a mandate's payment in the
-/// same commit that approves it.
+/// The configuration of every second node. It names no fraud system, so that the faults hit payments both with and
+/// without a fraud check.
 const UNSCREENED: &str = "unscreened.toml";
 
 pub(crate) struct Cluster {
@@ -45,13 +46,21 @@ struct NodeProcess {
     process: Child,
     port: u16,
     back_office: u16,
+    log: PathBuf,
+    clock: NodeClock,
 }
 
 impl Cluster {
     /// Starts everything but the nodes.
-    pub(crate) async fn prepare(kind: StoreKind, binary: &Path, has_small_disk: bool) -> Result<Self> {
+    pub(crate) async fn prepare(
+        kind: StoreKind,
+        binary: &Path,
+        has_small_disk: bool,
+        database_delay: Duration,
+    ) -> Result<Self> {
         let directory = tempfile::TempDir::with_prefix("procura-faults-")?.keep();
-        let database = TestDatabase::create(kind, &directory, has_small_disk).await?;
+        NodeClock::compile_library(&directory).await?;
+        let database = TestDatabase::create(kind, &directory, has_small_disk, database_delay).await?;
         let options = SandboxOptions {
             port: 0,
             data: directory.clone(),
@@ -125,13 +134,14 @@ impl Cluster {
         if number % 2 == 1 {
             command.args(["--config", UNSCREENED]);
         }
+        let clock = NodeClock::install(&mut command, &self.directory, number)?;
         let mut process = command.stderr(std::fs::File::create(&log)?).spawn()?;
         loop {
             let said = std::fs::read_to_string(&log)?;
             if let Some((port, back_office)) =
                 port_in(&said, "serving").zip(port_in(&said, "opening the back office"))
             {
-                lock(&self.nodes).push(NodeProcess { process, port, back_office });
+                lock(&self.nodes).push(NodeProcess { process, port, back_office, log, clock });
                 return Ok(());
             }
             ensure!(
@@ -155,6 +165,25 @@ impl Cluster {
 
     pub(crate) fn back_office(&self, choice: usize) -> Option<String> {
         pick(&self.nodes, choice, |node| format!("http://localhost:{}", node.back_office))
+    }
+
+    /// How many of the running nodes answer `/readyz` with success.
+    pub(crate) async fn count_ready(&self) -> Result<usize> {
+        let http = self.sandbox.http()?.build()?;
+        let asked = (0..self.pids().len()).map(|node| http.get(format!("{}/readyz", self.node(node))).send());
+        Ok(try_join_all(asked).await?.iter().filter(|reply| reply.status().is_success()).count())
+    }
+
+    /// Sets a node's clock this far ahead of the true time. If that is wrong, waits until the node has warned of its
+    /// clock at least once, which shows that the offset reaches it.
+    pub(crate) async fn set_clock(&self, node: usize, offset_seconds: i8) -> Result<()> {
+        let set = |node: &NodeProcess| node.clock.set_offset(offset_seconds).map(|()| node.log.clone());
+        let log = pick(&self.nodes, node, set).context("no node is up")??;
+        wait_until("a node warned of its clock", async || {
+            Ok(offset_seconds == 0
+                || std::fs::read_to_string(&log)?.contains("clock differs from the database's"))
+        })
+        .await
     }
 
     /// Kills the nodes whose process ids are chosen, with SIGKILL.

@@ -1,7 +1,6 @@
 //! Gathers what the bank, the store, the logs and the binary's own verifiers show, once the load is over.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::io::BufRead;
 
 use anyhow::{Context, Result};
 use procura_formats::Digest;
@@ -19,6 +18,7 @@ use crate::client::READ;
 use crate::cluster::{CUSTOMERS, Cluster};
 use crate::database::run_checked;
 use crate::history::{ClientHistory, GrantIndex};
+use crate::leaks::LeakSearch;
 use crate::mock_bank::{LedgerPayment, Reversal};
 use crate::wait::{sleep_millis, wait_until};
 
@@ -34,8 +34,7 @@ pub(crate) struct Evidence {
     pub(crate) records: RecordSummary,
     /// What the binary's own verifiers refused.
     pub(crate) unsound: Vec<String>,
-    /// Where a secret was found.
-    pub(crate) leaks: Vec<String>,
+    pub(crate) leaks: LeakSearch,
 }
 
 /// What the gateway's records say, arranged for the auditor.
@@ -85,13 +84,7 @@ pub(crate) enum ApprovalSource {
 }
 
 impl Evidence {
-    pub(crate) async fn gather(cluster: &Cluster, mut history: ClientHistory) -> Result<Self> {
-        for name in ["api-key", "client-secret", "administrator-token"] {
-            history.secrets.insert(std::fs::read_to_string(cluster.directory.join("secrets").join(name))?);
-        }
-        if let Ok(url) = cluster.database.postgres_url() {
-            history.secrets.extend(url::Url::parse(&url)?.password().map(str::to_owned));
-        }
+    pub(crate) async fn gather(cluster: &Cluster, history: ClientHistory) -> Result<Self> {
         if let Err(error) = let_recovery_finish(cluster).await {
             println!("{error}");
         }
@@ -100,9 +93,11 @@ impl Evidence {
 
         let ledger = cluster.bank_proxy.ledger();
         unsound.extend(verify(cluster, &ledger).await?);
-        let leaks = leaks(cluster, &history).await?;
+        let mut leaks = LeakSearch::new(cluster, &history)?;
+        leaks.search_logs_and_backup(cluster).await?;
         // This comes last, since opening the store of an earlier release migrates it, and that release then refuses it.
         let store = Store::open(&cluster.database.address()?).await?;
+        leaks.search_records(&store).await?;
         let records = RecordSummary::read(cluster, &store, &history).await?;
         Ok(Self {
             bank_requests: cluster.bank_proxy.take_requests(),
@@ -117,7 +112,7 @@ impl Evidence {
 
 /// Waits until recovery has settled every operation that it can. A payment that the bank never made, or rejected, may
 /// stay unknown, since nothing can show that it failed.
-async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
+pub(crate) async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
     /// What every format's stored operation has.
     #[derive(Deserialize)]
     struct Stored {
@@ -177,24 +172,6 @@ async fn verify(cluster: &Cluster, ledger: &[LedgerPayment]) -> Result<Vec<Strin
         unsound.extend(refusal(cluster, &["verify", &file, "--keys", "keys.json"]).await);
     }
     Ok(unsound)
-}
-
-/// Looks for every token, code and credential in each node's log, and in the store's backup.
-async fn leaks(cluster: &Cluster, history: &ClientHistory) -> Result<Vec<String>> {
-    run_checked(&mut cluster.procura(&[], &["backup", "store.log"])).await?;
-    let mut leaks = Vec::new();
-    for file in std::fs::read_dir(&cluster.directory)? {
-        let path = file?.path();
-        if path.extension().is_some_and(|end| end == "log") {
-            for (number, line) in std::io::BufReader::new(std::fs::File::open(&path)?).lines().enumerate() {
-                let is_secret = |word: &str| word.len() > 20 && history.secrets.contains(word);
-                if line?.split(|c: char| !c.is_ascii_alphanumeric() && c != '-' && c != '_').any(is_secret) {
-                    leaks.push(format!("{}, line {}", path.display(), number + 1));
-                }
-            }
-        }
-    }
-    Ok(leaks)
 }
 
 impl RecordSummary {

@@ -24,9 +24,11 @@ pub(crate) struct ClientHistory {
     /// Whether the outages were of a full disk, on which PostgreSQL can still commit what fits in the pages that it
     /// has.
     pub(crate) may_have_room: bool,
+    /// How many records were committed in that way during the outages.
+    pub(crate) records_that_fit: usize,
     /// The checkpoints that the log published during the run.
     pub(crate) checkpoints: Vec<String>,
-    /// Every token and code that was issued. None may appear in a log or a backup.
+    /// Every token and code that was issued. None may appear in a log, a record or a backup.
     pub(crate) secrets: HashSet<String>,
     /// The id of each customer's passkey, by the customer's number.
     pub(crate) passkeys: BTreeMap<u32, String>,

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use fastrand::Rng;
 
 use crate::bank_proxy::BankFault;
-use crate::cluster::{Cluster, signal};
-use crate::database::StoreKind;
+use crate::cluster::{Cluster, NODES, signal};
+use crate::database::{StoreKind, run_checked};
 use crate::forgetfulness::Forgetfulness;
 use crate::history::ClientHistory;
 use crate::mock_bank::{Quirk, QuotedTerm, Reversal};
@@ -27,6 +27,14 @@ pub(crate) enum InjectedFault {
     CutBeforeCommit,
     /// On SQLite, another process holds the write lock.
     CutAfterCommit,
+    /// The primary crashes, and its synchronous standby is promoted. SQLite has no such fault.
+    Failover,
+    /// The same, and a node dies with the primary, so that the failover must be confirmed.
+    FailoverWithNode,
+    /// One node's clock steps a minute ahead and back, and a minute behind and back.
+    ClockSteps,
+    /// The nodes' clocks are set a minute apart, and stay so through the faults that follow, until one sets them right.
+    ClocksDiffer,
     BankStalls,
     BankFails,
     BankDropsReply,
@@ -56,12 +64,17 @@ pub(crate) struct FaultPlan<'a> {
     pub(crate) seed: u64,
     pub(crate) faults: u32,
     pub(crate) payments: u32,
+    pub(crate) store: StoreKind,
     pub(crate) only: &'a [InjectedFault],
 }
 
 impl FaultPlan<'_> {
     pub(crate) fn kinds(&self) -> Vec<InjectedFault> {
-        let usual = InjectedFault::value_variants().iter().filter(|fault| **fault != InjectedFault::DiskFull);
+        let usual = InjectedFault::value_variants().iter().filter(|fault| match fault {
+            InjectedFault::DiskFull => false,
+            InjectedFault::Failover | InjectedFault::FailoverWithNode => self.store == StoreKind::Postgres,
+            _ => true,
+        });
         if self.only.is_empty() { usual.copied().collect() } else { self.only.to_vec() }
     }
 
@@ -133,9 +146,9 @@ impl InjectedFault {
             }
             (Self::RestartDatabase, StoreKind::Sqlite) => cluster.kill(|_| true).await?,
             (Self::RestartDatabase, StoreKind::Postgres) => {
-                database.crash().await?;
+                database.primary().crash().await?;
                 outage(rng.u64(600..1200)).await;
-                database.start().await?;
+                database.primary().start().await?;
             }
             (Self::CutBeforeCommit, StoreKind::Sqlite) => {
                 wait_until("a node was writing", async || {
@@ -155,6 +168,41 @@ impl InjectedFault {
                 drop(holder);
             }
             (Self::CutAfterCommit, StoreKind::Postgres) => database.cut_after_commit().await?,
+            (Self::Failover | Self::FailoverWithNode, StoreKind::Sqlite) => bail!("SQLite has no standby"),
+            (Self::Failover | Self::FailoverWithNode, StoreKind::Postgres) => {
+                let standby = database.start_synchronous_standby(cluster.pids().len()).await?;
+                let_payments_pass(cluster).await?;
+                database.lose_primary(&standby).await?;
+                if self == Self::FailoverWithNode {
+                    cluster.kill(|pid| pid == victim).await?;
+                }
+                outage(rng.u64(600..1200)).await;
+                standby.promote().await?;
+                if self == Self::FailoverWithNode {
+                    outage(1500).await;
+                    ensure!(cluster.count_ready().await? == 0, "the nodes did not wait for the one that died");
+                    run_checked(&mut cluster.procura(&[], &["confirm-failover"])).await?;
+                }
+                wait_until("the nodes resumed", async || {
+                    Ok(cluster.count_ready().await? == cluster.pids().len())
+                })
+                .await?;
+            }
+            (Self::ClockSteps, _) => {
+                set_clocks(cluster, [0; NODES]).await?;
+                let node = rng.usize(..NODES);
+                let first_step = if rng.bool() { 60 } else { -60 };
+                for offset_seconds in [first_step, 0, -first_step, 0] {
+                    cluster.set_clock(node, offset_seconds).await?;
+                    let_payments_pass(cluster).await?;
+                }
+            }
+            (Self::ClocksDiffer, _) => {
+                let mut offsets_seconds = [-30, 0, 30];
+                rng.shuffle(&mut offsets_seconds);
+                set_clocks(cluster, offsets_seconds).await?;
+                let_payments_pass(cluster).await?;
+            }
             (Self::BankStalls, _) => disrupt(cluster, BankFault::Stall).await?,
             (Self::BankFails, _) => disrupt(cluster, BankFault::Fail).await?,
             (Self::BankDropsReply, _) => disrupt(cluster, BankFault::DropReply).await?,
@@ -184,12 +232,30 @@ impl InjectedFault {
                 })
                 .await?;
                 lock(history).may_have_room = database.kind == StoreKind::Postgres;
+                let before = database.count_records_on_server().await;
                 outage(3000).await;
+                if let Some((before, after)) = before.zip(database.count_records_on_server().await) {
+                    lock(history).records_that_fit += after.saturating_sub(before);
+                }
                 database.free_disk().await?;
             }
         }
         cluster.start_nodes().await
     }
+}
+
+/// Waits for a few payments, and for long enough that each node commits a heartbeat and looks for overdue operations.
+async fn let_payments_pass(cluster: &Cluster) -> Result<()> {
+    let wanted = cluster.bank_proxy.payments_made() + 10;
+    sleep_millis(1100).await;
+    wait_until("payments went on", async || Ok(cluster.bank_proxy.payments_made() >= wanted)).await
+}
+
+async fn set_clocks(cluster: &Cluster, offsets_seconds: [i8; NODES]) -> Result<()> {
+    for (node, offset_seconds) in offsets_seconds.into_iter().enumerate() {
+        cluster.set_clock(node, offset_seconds).await?;
+    }
+    Ok(())
 }
 
 async fn inject_quirks(cluster: &Cluster, quirks: &[Quirk]) -> Result<()> {
@@ -200,6 +266,9 @@ async fn inject_quirks(cluster: &Cluster, quirks: &[Quirk]) -> Result<()> {
 }
 
 async fn change(cluster: &Cluster, term: QuotedTerm) -> Result<()> {
+    // A node whose clock is ahead recovers the others' payments all the time, and the mock bank changes no term that
+    // recovery has just been quoted.
+    set_clocks(cluster, [0; NODES]).await?;
     disrupt(cluster, BankFault::ChangeAfterOffer(term)).await?;
     disrupt(cluster, BankFault::Untidy(Quirk::Changes(term))).await
 }

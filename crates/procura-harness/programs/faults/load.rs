@@ -24,13 +24,18 @@ use crate::inject::{FaultPlan, InjectedFault};
 use crate::wait::{lock, sleep_millis};
 
 const WORKERS: usize = 3;
-const SCOPES: &str = "accounts:read payments:write";
+pub(crate) const SCOPES: &str = "accounts:read payments:write";
 pub(crate) const MANDATED_CENTS: i64 = 10_000;
 /// How many different amounts a customer pays, both within a mandate and above it.
 const AMOUNTS: i64 = 9000;
 
+/// Replaces the sandbox's catalog with the one whose payments the mock bank makes.
+pub(crate) fn write_catalog(cluster: &Cluster) -> Result<()> {
+    Ok(std::fs::write(cluster.directory.join("catalog.toml"), include_str!("catalog.toml"))?)
+}
+
 pub(crate) async fn run(cluster: &Arc<Cluster>, seed: u64, plan: FaultPlan<'_>) -> Result<ClientHistory> {
-    std::fs::write(cluster.directory.join("catalog.toml"), include_str!("catalog.toml"))?;
+    write_catalog(cluster)?;
     // Grants and agents have their default limits. An address has none, since all the clients share one.
     cluster.configure(|config| {
         config
@@ -112,7 +117,7 @@ async fn run_customer(
 }
 
 /// Has the customer sign a mandate. If a fault prevents that, the customer signs each payment instead.
-async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
+pub(crate) async fn sign_mandate(connected: &ConnectedAgent, rng: &mut Rng) {
     let budget = if rng.u8(..4) == 0 { 60_000 } else { 1_500_000 };
     let number = connected.customer.number;
     let terms = json!({

@@ -3,6 +3,7 @@
 //! [`load`] and [`race`] play agents and customers, who keep their own [`history`]. Meanwhile [`inject`] breaks things.
 //! [`bank_proxy`] notes every request that reaches the bank, and [`mock_bank`] makes the payments. Afterwards
 //! [`evidence`] gathers what each side has recorded, and [`audit`] compares those accounts.
+//! [`rewind`] has an audit of its own, since the records that it would be judged by are lost.
 
 mod audit;
 mod bank_proxy;
@@ -13,10 +14,14 @@ mod evidence;
 mod forgetfulness;
 mod history;
 mod inject;
+mod leaks;
 mod limits;
 mod load;
 mod mock_bank;
+mod node_clock;
+mod postgres_server;
 mod race;
+mod rewind;
 mod wait;
 
 use std::path::PathBuf;
@@ -39,6 +44,9 @@ struct FaultsArgs {
     scenario: Scenario,
     #[arg(long, global = true, default_value = "sqlite")]
     store: StoreKind,
+    /// How long each of PostgreSQL's replies takes to reach a node
+    #[arg(long, global = true, default_value_t = 2)]
+    delay_ms: u64,
     /// Fixes the faults and each client's choices. How they interleave is the machine's
     #[arg(long, global = true, default_value_t = 1)]
     seed: u64,
@@ -68,6 +76,11 @@ enum Scenario {
         #[arg(long, default_value_t = 10_000)]
         disconnects: u32,
     },
+    /// Failovers to a copy that lacks acknowledged commits, each followed by a restore
+    Rewind {
+        #[arg(long, default_value_t = 10)]
+        losses: u32,
+    },
     /// Ten times each limit, against one node that may have 512 MB
     Limits {
         /// It fails if an answer takes longer
@@ -83,7 +96,8 @@ async fn main() -> Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let fills_disk =
         matches!(&args.scenario, Scenario::Run { only, .. } if only.contains(&InjectedFault::DiskFull));
-    let cluster = Arc::new(Cluster::prepare(args.store, &binary, fills_disk).await?);
+    let delay = Duration::from_millis(args.delay_ms);
+    let cluster = Arc::new(Cluster::prepare(args.store, &binary, fills_disk, delay).await?);
     let outcome = tokio::select! {
         played = tokio::time::timeout(Duration::from_secs(60 * args.minutes), run_scenario(&cluster, &args)) => {
             played.context("it did not end in time").flatten()
@@ -98,9 +112,16 @@ async fn run_scenario(cluster: &Arc<Cluster>, args: &FaultsArgs) -> Result<()> {
     let start = Instant::now();
     let history = match &args.scenario {
         Scenario::Limits { seconds } => return limits::measure(cluster, Duration::from_secs(*seconds)).await,
+        Scenario::Rewind { losses } => return rewind::run(cluster, args.seed, *losses).await,
         Scenario::Race { disconnects } => race::run(cluster, args.seed, *disconnects).await?,
         Scenario::Run { faults, payments, only } => {
-            let plan = inject::FaultPlan { seed: args.seed, faults: *faults, payments: *payments, only };
+            let plan = inject::FaultPlan {
+                seed: args.seed,
+                faults: *faults,
+                payments: *payments,
+                store: args.store,
+                only,
+            };
             load::run(cluster, args.seed, plan).await?
         }
     };
