@@ -180,7 +180,10 @@ impl InjectedFault {
                 standby.promote().await?;
                 if self == Self::FailoverWithNode {
                     outage(1500).await;
-                    ensure!(cluster.count_ready().await? == 0, "the nodes did not wait for the one that died");
+                    ensure!(
+                        cluster.count_ready().await? == 0,
+                        "the nodes did not wait for the one that died"
+                    );
                     run_checked(&mut cluster.procura(&[], &["confirm-failover"])).await?;
                 }
                 wait_until("the nodes resumed", async || {
