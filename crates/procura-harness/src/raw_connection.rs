@@ -21,7 +21,8 @@ impl RawConnection {
             Database::Sqlite(path) => Self::Sqlite(rusqlite::Connection::open(path)?),
             Database::Postgres(url) => {
                 // The URL's parameters are the gateway's TLS settings, which a server on loopback does not insist on.
-                let (client, connection) = tokio_postgres::connect(url.split('?').next().unwrap_or(url), NoTls).await?;
+                let (client, connection) =
+                    tokio_postgres::connect(url.split('?').next().unwrap_or(url), NoTls).await?;
                 tokio::spawn(connection);
                 Self::Postgres(Box::new(client))
             }

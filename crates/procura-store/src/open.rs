@@ -37,10 +37,10 @@ impl Store {
         let writing = database.source(1)?;
         let (readers, thread, log) = match database {
             Database::Postgres(_) => (writing.pool(POSTGRES_READERS.into()), CommitThread::NONE, None),
-            Database::Sqlite(_) => {
+            Database::Sqlite(path) => {
                 // One more connection copies the log.
                 let reading = database.source(u32::from(SQLITE_READERS) + 1)?;
-                let log = WriteAheadLog::new(reading.pool(1), MAX_PAGES);
+                let log = WriteAheadLog::new(path, reading.pool(1), MAX_PAGES);
                 (reading.pool(SQLITE_READERS.into()), CommitThread::spawn()?, Some(log))
             }
         };

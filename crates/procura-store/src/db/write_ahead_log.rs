@@ -4,8 +4,10 @@
 //! that copying, and every write waits. Here another connection copies while the commits go on, and the writer copies
 //! only the last few pages.
 
+use std::fs::File;
+use std::mem::ManuallyDrop;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::Semaphore;
 
@@ -37,18 +39,38 @@ pub(crate) fn is_half_full(database: &Path) -> bool {
     log_path(database).metadata().is_ok_and(|log| log.len() / PAGE_BYTES > MAX_PAGES.unsigned_abs() / 2)
 }
 
+/// The database's own file, for flushing what has been copied into it.
+#[derive(Debug)]
+struct DatabaseFile {
+    path: PathBuf,
+    /// It is never closed, since closing any handle to a file drops all this process's SQLite locks on it.
+    handle: OnceLock<std::io::Result<ManuallyDrop<File>>>,
+}
+
+impl DatabaseFile {
+    /// SQLite flushes the file only in the copy that reaches the log's end. That is the writer's, which would then wait
+    /// for every page that the other connection had copied.
+    fn flush(&self) -> Result<()> {
+        let handle = self.handle.get_or_init(|| File::open(&self.path).map(ManuallyDrop::new));
+        let handle = handle.as_ref().map_err(|error| StoreError::file(&self.path, error))?;
+        handle.sync_data().map_err(|error| StoreError::file(&self.path, error))
+    }
+}
+
 /// Looks after one SQLite file's log.
 #[derive(Debug)]
 pub(crate) struct WriteAheadLog {
     copier: ConnectionPool,
+    file: Arc<DatabaseFile>,
     /// Its one permit is held while the other connection copies.
     copying: Arc<Semaphore>,
     max_pages: i64,
 }
 
 impl WriteAheadLog {
-    pub(crate) fn new(copier: ConnectionPool, max_pages: i64) -> Self {
-        Self { copier, copying: Arc::new(Semaphore::new(1)), max_pages }
+    pub(crate) fn new(database: &Path, copier: ConnectionPool, max_pages: i64) -> Self {
+        let file = Arc::new(DatabaseFile { path: database.to_owned(), handle: OnceLock::new() });
+        Self { copier, file, copying: Arc::new(Semaphore::new(1)), max_pages }
     }
 
     /// Starts or finishes the copying of a long log. Call it on the writing connection, before each transaction.
@@ -67,8 +89,13 @@ impl WriteAheadLog {
             return checkpoint(writer, COPY).await.map(drop);
         }
         let copier = self.copier.clone();
+        let file = Arc::clone(&self.file);
+        let copy = async move {
+            copier.run(vec![query(COPY)], ReadCost::Long).await?;
+            tokio::task::spawn_blocking(move || file.flush()).await.map_err(StoreError::internal)?
+        };
         tokio::spawn(async move {
-            if let Err(error) = copier.run(vec![query(COPY)], ReadCost::Long).await {
+            if let Err(error) = copy.await {
                 tracing::error!(%error, "the write-ahead log was not copied into the database");
             }
             drop(copying);
@@ -93,7 +120,7 @@ mod tests {
     async fn a_reader_that_stays_open_stops_the_writes_before_the_disk_is_full() {
         let folder = tempfile::tempdir().unwrap();
         let database = Database::Sqlite(folder.path().join("db"));
-        let log = WriteAheadLog::new(database.source(2).unwrap().pool(1), 100);
+        let log = WriteAheadLog::new(&folder.path().join("db"), database.source(2).unwrap().pool(1), 100);
         let mut writer = database.connect().await.unwrap();
         let mut reader = database.connect().await.unwrap();
         writer.script("CREATE TABLE pages (bytes BLOB)").await.unwrap();

@@ -8,6 +8,7 @@ use procura_service::packages::PackageScope;
 use procura_store::Database;
 use serde_json::json;
 
+use crate::bank_api::Relay;
 use crate::evidence::{Evidence, STAFF};
 use crate::migration::{fact, world_of_format_1};
 use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, rows_of};
@@ -18,6 +19,7 @@ on_both_stores!(
     a_routine_record_that_no_pruning_took_is_missed_and_named,
     a_grant_with_all_the_core_records_that_a_package_holds_takes_no_new_operation,
     a_chain_of_format_1_may_have_records_skipped_too,
+    repeating_a_call_while_its_quote_moves_makes_only_a_few_revisions,
 );
 
 const CALLS_AT_ONCE: usize = 24;
@@ -193,6 +195,28 @@ async fn a_grant_with_all_the_core_records_that_a_package_holds_takes_no_new_ope
     pair.sign_in(ALL_SCOPES, |_| {}).await;
     pair.pay(&payment("2.00")).await;
     assert_eq!(world.paid(), ["1.00", "2.00"]);
+}
+
+async fn repeating_a_call_while_its_quote_moves_makes_only_a_few_revisions(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    let bank = Relay::start(&world, "").await;
+    world.start_node().await;
+    let pair = world.connect("cust-1001").await;
+    let mut replies = Vec::new();
+    for fee in 1..=25 {
+        let quote = json!({ "payee_name": "Corner Grocer", "account_number": "1111114821", "fee": fee });
+        bank.answer("GET /v1/quotes", 200, &[], &quote.to_string());
+        replies.push(pair.propose("pay_payee", &payment("1.00")).await);
+    }
+    assert_eq!(world.count("operations").await, 1);
+    assert_eq!(world.count("records WHERE kind = 'revision'").await, 10);
+
+    // The customer signs the tenth fee, which has gone. Nothing is paid until they have signed today's.
+    let waiting = replies.last().unwrap();
+    pair.approve(waiting).await;
+    assert_eq!((pair.status(waiting).await.as_str(), world.paid().len()), ("proposed", 0));
+    pair.approve(waiting).await;
+    assert_eq!(world.paid(), ["1.00"]);
 }
 
 async fn a_chain_of_format_1_may_have_records_skipped_too(store: Backend) {

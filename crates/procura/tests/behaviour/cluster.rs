@@ -174,7 +174,10 @@ async fn a_replay_cannot_make_one_postgres_node_wait_for_another() {
     first.spend(OneTimeValue::DpopProof, once);
     first.write_records().await.unwrap();
     first.ping().await.unwrap();
-    assert_eq!(other.spend(OneTimeValue::DpopProof, once).await, Err(StoreError::Replayed(OneTimeValue::DpopProof)));
+    assert_eq!(
+        other.spend(OneTimeValue::DpopProof, once).await,
+        Err(StoreError::Replayed(OneTimeValue::DpopProof))
+    );
     first.commit().await.unwrap();
 }
 

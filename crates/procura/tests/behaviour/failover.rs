@@ -1,7 +1,11 @@
 //! What a test does to the database under its nodes: copying it, and putting the copy in its place.
 
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
 use procura_harness::RawConnection;
 use procura_store::Database;
+use tempfile::TempDir;
 use url::Url;
 
 use crate::world::{World, eventually};
@@ -66,5 +70,54 @@ impl World {
             format!("ALTER DATABASE {copy} RENAME TO {name}"),
         ];
         self.while_database_is_down(&renames).await;
+    }
+}
+
+/// Another PostgreSQL server, with an empty database that the world's name and password open. It stops when dropped.
+pub(crate) struct SecondServer {
+    directory: TempDir,
+    admin_url: Url,
+    database: String,
+    pub(crate) port: u16,
+}
+
+fn postgres_script(action: &str, directory: &TempDir) {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/postgres");
+    assert!(Command::new(script).arg(action).arg(directory.path()).status().unwrap().success());
+}
+
+impl SecondServer {
+    pub(crate) async fn start(world: &World) -> Self {
+        let directory = TempDir::new().unwrap();
+        std::fs::set_permissions(directory.path(), PermissionsExt::from_mode(0o755)).unwrap();
+        tokio::task::block_in_place(|| postgres_script("start", &directory));
+        let admin_url: Url =
+            std::fs::read_to_string(directory.path().join("url")).unwrap().trim().parse().unwrap();
+        let port = admin_url.port().unwrap();
+        let mut server = Self { directory, admin_url, database: world.database_name(), port };
+        let password = world.database_url().password().unwrap().to_owned();
+        server.run(&format!("CREATE DATABASE {}", server.database)).await;
+        server.run(&format!("ALTER USER procura PASSWORD '{password}'")).await;
+        server.admin_url.set_password(Some(&password)).unwrap();
+        server
+    }
+
+    pub(crate) async fn set_read_only(&self, is_read_only: bool) {
+        self.run(&format!(
+            "ALTER DATABASE {} SET default_transaction_read_only = {is_read_only}",
+            self.database
+        ))
+        .await;
+    }
+
+    async fn run(&self, sql: &str) {
+        let server = Database::Postgres(self.admin_url.to_string());
+        RawConnection::open(&server).await.unwrap().sql(sql).await.unwrap();
+    }
+}
+
+impl Drop for SecondServer {
+    fn drop(&mut self) {
+        postgres_script("stop", &self.directory);
     }
 }

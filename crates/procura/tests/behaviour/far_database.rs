@@ -15,7 +15,7 @@ use tokio::process::{Child, Command};
 use crate::edges::hosted;
 use crate::host::Host;
 use crate::mandates::{keyed, limits, mandated};
-use crate::world::{ALL_SCOPES, Backend, World, eventually, payment};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment};
 
 on_both_stores!(one_customer_paying_through_three_nodes_at_once_passes_no_limit_and_meets_no_outage);
 
@@ -52,6 +52,28 @@ async fn a_lock_that_another_node_holds_on_one_customer_holds_up_no_other() {
     };
     let (held_up, ()) = tokio::join!(join_all((0..8).map(|_| locked.accounts())), meanwhile);
     assert!(held_up.iter().all(|read| read.status == 200), "{held_up:?}");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn revocations_for_a_locked_customer_leave_connections_for_the_revocations_of_others() {
+    let world = World::start(Backend::Postgres).await;
+    let other = world.connect("cust-1001").await;
+    let locked = world.connect("cust-1002").await;
+    let lock = world.store().begin(&CustomerId::parse("cust-1002").unwrap()).await.unwrap();
+    let revoke = async |pair: &Pair| {
+        let token = pair.agent.refresh_token.as_deref().unwrap();
+        pair.agent.oauth("/oauth/revoke", &[("token", token)]).await.unwrap().status
+    };
+
+    let meanwhile = async {
+        eventually("a revocation waited for the lock", async || waiting_for_locks(&world).await > 0).await;
+        assert_eq!((revoke(&other).await, other.accounts().await.status), (200, 401));
+        assert_eq!(waiting_for_locks(&world).await, 1);
+        drop(lock);
+    };
+    let (held_up, ()) = tokio::join!(join_all((0..6).map(|_| revoke(&locked))), meanwhile);
+    assert_eq!(held_up, [200; 6]);
 }
 
 /// As above, the sign-ins would have failed if the revocations had had to wait for one of their connections.

@@ -20,7 +20,7 @@ use serde_json::json;
 use crate::evidence::{STAFF, id_of};
 use crate::mandates::{keyed, limits};
 use crate::personal_agent::{self, appointment, relay};
-use crate::world::{ALL_SCOPES, Backend, World, payment, with, rows_of};
+use crate::world::{ALL_SCOPES, Backend, World, payment, rows_of, with};
 
 on_both_stores!(
     each_honest_story_gets_its_finding,

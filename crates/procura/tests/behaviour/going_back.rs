@@ -4,6 +4,7 @@ use procura_rules::agent::AgentRegistry;
 use procura_store::{Store, StoreError};
 use serde_json::json;
 
+use crate::failover::SecondServer;
 use crate::mandates::{keyed, mandated};
 use crate::process::Served;
 use crate::world::{Backend, World, eventually};
@@ -75,6 +76,7 @@ async fn a_store_that_has_lost_commits_admits_nothing_on_any_node(store: Backend
     assert_eq!(store_up(&world).await, "0");
     assert_no_node_starts(&mut world, "store_went_back").await;
     assert_refused(&world, &["check", "--live"], "FAILED store: store_went_back");
+    assert_refused(&world, &["status"], "store_went_back");
 }
 
 async fn a_restore_in_place_is_the_only_way_back_and_keeps_the_lost_blocks(store: Backend) {
@@ -192,4 +194,58 @@ async fn a_read_only_database_fails_every_check_and_is_not_taken_for_a_loss() {
     wait_until_ready(&world, &[world.url("")]).await;
     assert_eq!(pair.accounts().await.status, 200);
     assert_eq!(store_up(&world).await, "1");
+}
+
+/// The node that died may have committed something that the copy lacks, and no other node would miss it.
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn a_node_that_died_with_the_primary_is_waited_for_until_an_administrator_confirms() {
+    let world = World::start(Backend::Postgres).await;
+    let pair = world.connect("cust-1001").await;
+    let survivor = world.url("");
+    let dead_node = Store::open(&world.database()).await.unwrap();
+    dead_node.heartbeat(&AgentRegistry::default()).await.unwrap();
+    drop(dead_node);
+    let name = world.database_name();
+    let statements = [
+        format!("ALTER DATABASE {name} RENAME TO {name}_old"),
+        format!("CREATE DATABASE {name} TEMPLATE {name}_old"),
+    ];
+    world.while_database_is_down(&statements).await;
+
+    eventually("the survivor had vouched", async || {
+        world.count("nodes WHERE vouches_for IS NOT NULL").await == 1
+    })
+    .await;
+    assert_eq!(pair.via(&survivor).accounts().await.status, 503);
+    assert!(world.command("confirm-failover").contains("will serve from this database again"));
+    wait_until_ready(&world, std::slice::from_ref(&survivor)).await;
+    assert_eq!(pair.via(&survivor).accounts().await.status, 200);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs PROCURA_TEST_POSTGRES; scripts/test starts a server and runs this"]
+async fn a_url_with_several_hosts_must_lead_to_one_primary() {
+    let mut world = World::without_gateway(Backend::Postgres, None).await;
+    let url = world.database_url();
+    let own = format!("localhost:{}", url.port().unwrap());
+    let other = SecondServer::start(&world).await;
+    other.set_read_only(true).await;
+    let list_hosts = |world: &World, hosts: &str| {
+        std::fs::write(world.dir.path().join("secrets/database-url"), url.as_str().replace(&own, hosts))
+            .unwrap();
+    };
+
+    // Two names for one server are what two poolers in front of it look like.
+    list_hosts(&world, &format!("{own},127.0.0.1:{}", url.port().unwrap()));
+    world.command("status");
+    list_hosts(&world, &format!("localhost:{},{own}", other.port));
+    world.command("status");
+    list_hosts(&world, &format!("localhost:{0},127.0.0.1:{0}", other.port));
+    assert_refused(&world, &["check", "--live"], "FAILED store: store_read_only");
+
+    other.set_read_only(false).await;
+    list_hosts(&world, &format!("localhost:{},{own}", other.port));
+    assert_refused(&world, &["check", "--live"], "two of the hosts in its URL take writes");
+    assert_no_node_starts(&mut world, "two of the hosts in its URL take writes").await;
 }

@@ -87,8 +87,11 @@ async fn an_edited_or_deleted_row_is_found_and_named(store: Backend) {
         text: record[1].body.as_ref().unwrap().text.replace("list_accounts", "list_payees"),
         salt: "salt".to_owned(),
     };
-    let forged_head =
-        ChainHead { length: last.length - 1, hash: record[0].hash, ..last }.append(&chain.to_string(), RecordKind::Read, forged.hash());
+    let forged_head = ChainHead { length: last.length - 1, hash: record[0].hash, ..last }.append(
+        &chain.to_string(),
+        RecordKind::Read,
+        forged.hash(),
+    );
     let third = format!("{} AND number = 3", rows_of(&chain));
     let tail = format!("{} AND number = {}", rows_of(&chain), last.length);
     let last_core = format!("{} AND number = {}", rows_of(&chain), last.length - 1);

@@ -139,6 +139,7 @@ on_both_stores!(
     a_bank_that_never_reuses_ids_may_give_one_several_subjects,
     mediated_sign_in_takes_no_address_for_a_customer_id,
     a_password_counts_as_a_guess_however_the_bank_says_no,
+    mediated_sign_in_adds_nothing_to_a_grant_that_is_full,
     mediated_sign_in_heeds_a_revocation_and_a_contested_id,
     a_login_history_is_kept_only_while_it_guards_something,
 );
@@ -514,6 +515,22 @@ async fn mediated_sign_in_takes_no_address_for_a_customer_id(store: Backend) {
         let reply = mediated_sign_in(&world, &host, &[("username", "one"), ("password", "right")]).await;
         assert_eq!(reply.error(), error, "{reply:?}");
     }
+}
+
+async fn mediated_sign_in_adds_nothing_to_a_grant_that_is_full(store: Backend) {
+    let (world, host) = start(store, |world, host| {
+        allow_mediated_sign_in(world, host);
+        send_to_host(world, host, "/v1/credential-checks");
+    })
+    .await;
+    host.put("/v1/credential-checks", json!({ "customer_id": "cust-1001" }));
+    let sign_in =
+        async || mediated_sign_in(&world, &host, &[("username", "one"), ("password", "right")]).await;
+    assert_eq!(sign_in().await.status, 200);
+    let most = procura_rules::record::MAX_CORE_RECORDS;
+    world.sql(&format!("UPDATE chains SET core_count = {most} WHERE id IN (SELECT id FROM grants)")).await;
+    let refused = sign_in().await;
+    assert!(refused.at("/error_description").contains("connect it again"), "{refused:?}");
 }
 
 async fn a_password_counts_as_a_guess_however_the_bank_says_no(store: Backend) {

@@ -344,7 +344,7 @@ async fn a_payment_that_starts_in_its_own_commit_keeps_to_the_limits_and_is_neve
         eventually("it was at the bank", async || world.asked_bank("POST /v1/payments") == 5).await;
         world.sql("ALTER TABLE operations RENAME TO away").await;
     };
-    assert_eq!(tokio::join!(pay(&pair, keyed("1.00")), lose_the_store).0, "approved");
+    assert_eq!(tokio::join!(pay(&pair, keyed("1.00")), lose_the_store).0, "performing");
 }
 
 async fn unscreened(store: Backend) -> World {

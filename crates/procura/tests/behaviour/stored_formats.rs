@@ -26,7 +26,11 @@ on_both_stores!(the_backup_of_format_1_restores);
 /// The hashes of the records whose bodies are erased.
 async fn erased_hashes(world: &World) -> Vec<String> {
     let records = world.read().await.records_in_write_order(i64::MIN, u32::MAX).await.unwrap();
-    records.iter().filter(|placed| placed.record.body.is_none()).map(|placed| placed.record.hash.to_string()).collect()
+    records
+        .iter()
+        .filter(|placed| placed.record.body.is_none())
+        .map(|placed| placed.record.hash.to_string())
+        .collect()
 }
 
 /// What the store must still know. The token and the keys beside it were made for this test, and guard nothing.

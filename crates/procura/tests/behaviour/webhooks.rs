@@ -115,7 +115,8 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     world.connect("cust-1001").await;
     assert_eq!(world.count("outbox").await, 0, "this gateway has no [webhooks]");
 
-    let options = procura_store::StoreOptions { webhook_builder: Some(|_| Some(json!("news"))), is_for_repair: false };
+    let options =
+        procura_store::StoreOptions { webhook_builder: Some(|_| Some(json!("news"))), is_for_repair: false };
     let node = Store::open_with(&world.database(), options).await.unwrap();
     let customer = CustomerId::parse("cust-1001").unwrap();
     let now = world.now();

@@ -200,11 +200,17 @@ impl World {
     pub(crate) async fn everything_stored(&self) -> String {
         let mut dump = String::new();
         if let Database::Sqlite(path) = self.database() {
-            let files = [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
+            let files =
+                [path.clone(), path.with_extension("db-wal")].map(|path| std::fs::read(path).unwrap());
             dump = String::from_utf8_lossy(&files.concat()).into_owned();
         } else {
-            for table in self.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await {
-                dump.extend(self.sql(&format!("SET bytea_output = 'escape'; SELECT CAST(t AS TEXT) FROM {table} t")).await);
+            for table in
+                self.sql("SELECT CAST(tablename AS TEXT) FROM pg_tables WHERE schemaname = 'public'").await
+            {
+                dump.extend(
+                    self.sql(&format!("SET bytea_output = 'escape'; SELECT CAST(t AS TEXT) FROM {table} t"))
+                        .await,
+                );
             }
         }
         let records = self.read().await.records_in_write_order(i64::MIN, u32::MAX).await.unwrap();
