@@ -20,7 +20,7 @@ use crate::database::run_checked;
 use crate::history::{ClientHistory, GrantIndex};
 use crate::leaks::LeakSearch;
 use crate::mock_bank::{LedgerPayment, Reversal};
-use crate::wait::{sleep_millis, wait_until};
+use crate::wait::{sleep_millis, wait_up_to};
 
 /// How many packages and old checkpoints are tried.
 const SAMPLES: usize = 8;
@@ -119,7 +119,8 @@ pub(crate) async fn let_recovery_finish(cluster: &Cluster) -> Result<()> {
         id: String,
         state: serde_json::Value,
     }
-    wait_until("recovery finished", async || {
+    // Recovery's pause doubles each time, so its next look-up may be as far off as the run was long.
+    wait_up_to(std::time::Duration::from_mins(15), "recovery finished", async || {
         let sql = "SELECT body FROM operations WHERE due_at IS NOT NULL";
         let bodies = cluster.database.connect().await?.sql(sql).await?;
         let open: Vec<Stored> =

@@ -15,9 +15,17 @@ pub(crate) async fn sleep_millis(millis: u64) {
 
 /// Waits for something that must come about by itself.
 pub(crate) async fn wait_until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    wait_up_to(Duration::from_secs(90), what, holds).await
+}
+
+pub(crate) async fn wait_up_to(
+    limit: Duration,
+    what: &str,
+    holds: impl AsyncFn() -> Result<bool>,
+) -> Result<()> {
     let start = Instant::now();
     while !holds().await? {
-        anyhow::ensure!(start.elapsed() < Duration::from_secs(90), "it never happened that {what}");
+        anyhow::ensure!(start.elapsed() < limit, "it never happened that {what}");
         sleep_millis(20).await;
     }
     Ok(())
