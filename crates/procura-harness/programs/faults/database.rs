@@ -1,6 +1,7 @@
 //! The store's server and its disk, as far as the harness starts, breaks and mends them.
 
 mod failover;
+mod postgres_server;
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -12,7 +13,7 @@ use procura_harness::{RawConnection, Relay};
 use tokio::process::Command;
 
 pub(crate) use self::failover::Replica;
-use crate::postgres_server::PostgresServer;
+use self::postgres_server::PostgresServer;
 use crate::wait::{lock, sleep_millis, wait_until};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

@@ -19,7 +19,6 @@ mod limits;
 mod load;
 mod mock_bank;
 mod node_clock;
-mod postgres_server;
 mod race;
 mod rewind;
 mod wait;

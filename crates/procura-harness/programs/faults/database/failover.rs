@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 
+use super::postgres_server::PostgresServer;
 use super::{StoreKind, TestDatabase};
-use crate::postgres_server::PostgresServer;
 use crate::wait::{lock, wait_until};
 
 /// A copy of the database that can be made to lag, and then take its place.

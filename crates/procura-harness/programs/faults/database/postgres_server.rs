@@ -7,7 +7,7 @@ use procura_harness::RawConnection;
 use procura_harness::paths::POSTGRES_SCRIPT;
 use tokio::process::Command;
 
-use crate::database::run_checked;
+use super::run_checked;
 use crate::wait::wait_until;
 
 /// A server, by the folder in which `scripts/postgres` keeps it.
