@@ -20,8 +20,9 @@ import { freePorts, listen, scratchDir, sendJson } from "./support/servers.js";
 const NOT_RUN = [
   ["docs/connect.md", "cargo install", "it makes a release build"],
   ["docs/production.md", "useradd", "it needs root, and changes the machine"],
-  ["docs/performance.md", "scripts/bench --chart", "it takes half an hour"],
-  ["docs/reference/testing.md", "200 faults", "it takes four minutes; scripts/test has a short run"],
+  ["docs/performance.md", "scripts/bench --help", "it takes 45 minutes"],
+  ["docs/reference/testing.md", "--faults 100", "it takes four minutes; scripts/test has a short run"],
+  ["docs/reference/testing.md", "faults rewind", "scripts/test runs it with one loss"],
   ["docs/reference/testing.md", "faults race", "it takes twenty minutes; scripts/test has a short run"],
   ["docs/reference/testing.md", "unshare", "it needs root"],
   ["docs/reference/testing.md", "faults limits", "it times a release build"],
