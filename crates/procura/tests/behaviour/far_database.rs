@@ -29,7 +29,7 @@ fn reach_database_through(world: &World, port: u16) {
     world.edit("secrets/database-url", world.database_url().as_str(), url.as_str());
 }
 
-async fn waiting_for_locks(world: &World) -> i64 {
+pub(crate) async fn waiting_for_locks(world: &World) -> i64 {
     world.count("pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'").await
 }
 

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 
+use crate::far_database::waiting_for_locks;
 use crate::mandates::{keyed, limits};
 use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
@@ -235,8 +236,8 @@ async fn all_that_a_stranger_makes_is_swept_away(store: Backend) {
     eventually("they were gone", async || rows().await == [0; 3]).await;
 }
 
-async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
-    let world = World::without_gateway(store, None).await;
+async fn a_disconnect_goes_before_a_full_queue_of_calls(backend: Backend) {
+    let world = World::without_gateway(backend, None).await;
     let store = world.store();
     let customer = CustomerId::parse("cust-1001").unwrap();
     let entry = |event| RecordEntry::new(Actors::Customer(customer.clone()), event, world.now());
@@ -256,7 +257,14 @@ async fn a_disconnect_goes_before_a_full_queue_of_calls(store: Backend) {
         tx.record(&entry(Event::Lapse)).unwrap();
         tx.commit().await.unwrap();
     };
-    tokio::join!(biased; disconnect, async { drop(held) });
+    let release = async {
+        // The disconnect must first open a connection, and the queue would drain for as long as that took.
+        if let Backend::Postgres = backend {
+            eventually("it and a batch waited", async || waiting_for_locks(&world).await >= 2).await;
+        }
+        drop(held);
+    };
+    tokio::join!(biased; disconnect, release);
     // A batch or two may have been on their way already.
     let entries = world.entries(&Chain::Customer(customer.clone())).await;
     let position = entries.iter().position(|entry| entry.event == Event::Lapse).unwrap();
