@@ -15,7 +15,7 @@ use procura_rules::grant::Grant;
 use procura_rules::intent::IntentLayers;
 use procura_rules::mandate::SignedMove;
 use procura_rules::money::Money;
-use procura_rules::operation::{Batch, OperationState, RevisionClaims, SettlementState};
+use procura_rules::operation::{Batch, OperationState, RevisionClaims};
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::token::FamilyEnd;
 use procura_rules::widening::{Widening, WideningSignature};
@@ -199,13 +199,11 @@ impl GrantReplay<'_> {
                     (Some(OperationState::Performed(_)), OperationState::Failed(_))
                         | (Some(OperationState::Failed(_)), OperationState::Performed(_))
                 );
-                let settlement_before = recorded.settlement();
-                recorded.outcome = Some(state.clone());
-                if let (Some(SettlementState::Pending), Some(SettlementState::Settled)) =
-                    (settlement_before, recorded.settlement())
-                {
+                let before = recorded.outcome.as_ref().and_then(OperationState::bank_receipt);
+                if state.bank_receipt().is_some_and(|receipt| receipt.ends_schedule(before)) {
                     recorded.settled_at = Some(entry.at);
                 }
+                recorded.outcome = Some(state.clone());
             }
             Event::Receipt { operation, jws } => {
                 let recorded = self.operation(operation)?;

@@ -9,7 +9,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::{AMOUNT, CURRENCY};
-use crate::outcome::{Meaning, plain_meaning};
+use crate::outcome::{Meaning, likely_meaning};
 use crate::source::{MistakeCollector, Mistakes, SourceFile};
 
 /// The placeholder that a drafted catalog has wherever only the bank's engineer can know the answer.
@@ -58,14 +58,11 @@ const SETTINGS: &[DraftSetting] = &[
 
 /// Guesses from its wording which list of `outcome.states` a bank's status belongs in, for a drafted catalog.
 pub fn likely_state(status: &str) -> &'static str {
-    let is_done = ["settled", "completed", "complete", "succeeded", "posted", "paid", "done"]
-        .iter()
-        .any(|word| status.eq_ignore_ascii_case(word));
-    match plain_meaning(status, true) {
-        Some(Meaning::Failed) => "failed",
-        Some(Meaning::Returned) => "returned",
-        _ if is_done => "settled",
-        _ => "pending",
+    match likely_meaning(status) {
+        Meaning::Pending => "pending",
+        Meaning::Settled => "settled",
+        Meaning::Failed => "failed",
+        Meaning::Returned => "returned",
     }
 }
 

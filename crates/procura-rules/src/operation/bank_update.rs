@@ -88,16 +88,22 @@ impl Operation {
             return None;
         }
         // A list that lags, or news that was delayed, may show as pending what the bank has since said that it rejected.
-        let has_ended_by_news = before.is_from_news && matches!(self.state, OperationState::Failed(_));
-        if has_ended_by_news && !is_settled {
+        let has_failed = matches!(self.state, OperationState::Failed(_));
+        let is_rejection = matches!(update.outcome, BankOutcome::Rejected(_));
+        let was_rejected = before.last_word.as_ref().is_some_and(|last| !last.is_accepted);
+        let is_late_news = update.is_news && was_rejected && !is_rejection;
+        if has_failed && (before.is_from_news || is_late_news) && !is_settled {
             return None;
         }
+        let may_have_paid = matches!(&update.outcome, BankOutcome::Rejected(latest) if self.may_have_paid_before(rules, latest, now));
         let sent = self.sent.as_mut()?;
-        if matches!(update.outcome, BankOutcome::Rejected(_)) {
+        if is_rejection {
             sent.resend_until = None;
+            // News that confirms a failure changes no state, and must outlast an API that lags all the same.
+            sent.is_from_news |= has_failed && update.is_news;
         }
         sent.last_word = word.or(sent.last_word.take());
-        let Some(state) = self.state_after(update.outcome, before.attempts == 1) else {
+        let Some(state) = self.state_after(update.outcome, before.attempts == 1, may_have_paid) else {
             return (self.sent != Some(before)).then(|| self.step(rules, [], now));
         };
         self.settled_by_staff = false;
@@ -106,8 +112,13 @@ impl Operation {
     }
 
     /// A no may be about a resend, which a bank turns down because it has paid the first. So no word of the bank's
-    /// fails what was sent more than once.
-    fn state_after(&self, outcome: BankOutcome, was_sent_once: bool) -> Option<OperationState> {
+    /// fails what was sent more than once. Nor does a no fail a schedule that `may_have_paid` before it.
+    fn state_after(
+        &self,
+        outcome: BankOutcome,
+        was_sent_once: bool,
+        may_have_paid: bool,
+    ) -> Option<OperationState> {
         let is_payment = self.revision.terms.payment.is_some();
         Some(match (&self.state, outcome) {
             // The bank only says again that the payee does not have the money.
@@ -154,6 +165,18 @@ impl Operation {
                 if self.has_come_back() && was_sent_once =>
             {
                 return None;
+            }
+            (OperationState::Performed(known), BankOutcome::Rejected(latest))
+                if may_have_paid && !self.has_come_back() =>
+            {
+                if self.schedule_ended_at().is_some() {
+                    return None;
+                }
+                OperationState::Performed(known.replaced_by(BankReceipt {
+                    settlement: Some(SettlementState::Settled),
+                    bank_status: latest.bank_status,
+                    ..known.clone()
+                }))
             }
             (OperationState::Performed(_), BankOutcome::Rejected(_))
                 if self.schedule().is_some() && was_sent_once =>

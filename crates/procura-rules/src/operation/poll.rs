@@ -4,10 +4,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::Operation;
 use crate::Rules;
-use crate::catalog::likely_state;
 use crate::limits::DAY;
 use crate::money::Schedule;
-use crate::outcome::{OperationState, SettlementState};
+use crate::outcome::{Meaning, OperationState, SettlementState, likely_meaning};
 
 const FIRST_WAIT: SignedDuration = SignedDuration::from_secs(10);
 const LONGEST_WAIT_WHILE_PENDING: SignedDuration = SignedDuration::from_hours(4);
@@ -38,7 +37,9 @@ impl Operation {
             Some(SettlementState::Pending) => while_pending,
             Some(SettlementState::Settled) if is_payment && tracking.format.expects_returns() => age.max(DAY),
             // The catalog does not list this status, so the word itself must say that the payment is done.
-            None if is_payment && likely_state(receipt.bank_status.as_deref()?) == "pending" => while_pending,
+            None if is_payment && likely_meaning(receipt.bank_status.as_deref()?) == Meaning::Pending => {
+                while_pending
+            }
             _ => return None,
         };
         let paid_by = self.schedule().map_or(sent.first_at, Schedule::over_by);

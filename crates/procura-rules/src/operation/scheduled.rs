@@ -9,7 +9,7 @@ use jiff::civil::Date;
 use super::Operation;
 use crate::limits::Demand;
 use crate::money::Schedule;
-use crate::outcome::{OperationState, SettlementState};
+use crate::outcome::{BankReceipt, OperationState};
 use crate::rules::Rules;
 
 /// What a scheduled payment takes of the limits.
@@ -48,12 +48,28 @@ impl Operation {
         self.sent.as_ref()?.schedule_ended_at
     }
 
-    /// Notes the time if `next` is the bank's word that a schedule has ended. A catalog may call a schedule settled as
-    /// soon as it is set up, so only a move from pending counts.
+    /// Whether it recurs, has begun, and `rejection` does not say that nothing was paid. Only a status that the catalog
+    /// names as a failure says that, since a bank's own `cancelled` may come after any number of payments.
+    pub(super) fn may_have_paid_before(
+        &self,
+        rules: &Rules,
+        rejection: &BankReceipt,
+        now: Timestamp,
+    ) -> bool {
+        let has_begun = self
+            .schedule()
+            .is_some_and(|schedule| schedule.frequency.is_some() && schedule.first_on <= rules.day_of(now));
+        let outcome =
+            rules.catalog.action(self.action.as_str()).and_then(|(_, action)| action.outcome.as_ref());
+        let listed =
+            outcome.and_then(|outcome| outcome.states.as_deref()?.meaning(rejection.bank_status.as_deref()?));
+        has_begun && listed.is_none() && rejection.is_plain_no_or_blank()
+    }
+
+    /// Notes the time if `next` is the bank's word that a schedule has ended.
     pub(super) fn note_end_of_schedule(&mut self, next: &OperationState, now: Timestamp) {
-        let is_settled = matches!(next, OperationState::Performed(receipt) if receipt.settlement == Some(SettlementState::Settled));
-        let has_ended =
-            is_settled && self.schedule().is_some() && self.settlement() == Some(SettlementState::Pending);
+        let has_ended = self.schedule().is_some()
+            && next.bank_receipt().is_some_and(|receipt| receipt.ends_schedule(self.state.bank_receipt()));
         if let Some(sent) = self.sent.as_mut().filter(|_| has_ended) {
             sent.schedule_ended_at = Some(now);
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 pub use self::charged::ChargedAmounts;
-pub(crate) use self::words::{Meaning, StatusWords, plain_meaning};
+pub(crate) use self::words::{Meaning, StatusWords, likely_meaning, plain_meaning};
 use crate::{Code, Refusal};
 
 /// How far an operation has got, with the bank's receipt or the reason for its end.
@@ -94,6 +94,22 @@ impl BankReceipt {
             Some(settlement) => settlement == SettlementState::Returned,
             None => self.bank_status.as_deref().is_some_and(|status| plain_meaning(status, true).is_some()),
         }
+    }
+
+    /// Whether this receipt of a scheduled payment, coming after `before`, says that no more will be paid. A catalog
+    /// may call a schedule settled as soon as it is set up, so only a move from pending counts, or the bank's no.
+    pub fn ends_schedule(&self, before: Option<&Self>) -> bool {
+        let is_settled = |receipt: &Self| receipt.settlement == Some(SettlementState::Settled);
+        let is_stopped = |receipt: &Self| is_settled(receipt) && receipt.is_plain_no_or_blank();
+        before.is_some_and(|before| {
+            is_settled(self) && before.settlement == Some(SettlementState::Pending)
+                || is_stopped(self) && !is_stopped(before)
+        })
+    }
+
+    /// Whether its status, if it has one, is a plain no. A status that the catalog does not declare is not kept.
+    pub(crate) fn is_plain_no_or_blank(&self) -> bool {
+        self.bank_status.as_deref().is_none_or(|status| plain_meaning(status, true) == Some(Meaning::Failed))
     }
 }
 
@@ -211,6 +227,11 @@ impl OperationState {
     /// Whether a restore from a backup cancelled the operation. The store then cannot say that it was not performed.
     pub fn is_forgotten(&self) -> bool {
         matches!(self, Self::Cancelled(FailureReason { code: Code::OperationForgotten, .. }))
+    }
+
+    /// The bank's receipt, if the operation is performed.
+    pub fn bank_receipt(&self) -> Option<&BankReceipt> {
+        if let Self::Performed(receipt) = self { Some(receipt) } else { None }
     }
 
     pub(crate) fn is_waiting(&self) -> bool {

@@ -14,18 +14,23 @@ const REFUSALS: &str = "rejected reject rjct declined decline denied deny refuse
     unsuccessful insufficient nsf";
 /// Words that mean that a payment was stopped. For a request that cancels, blocks or voids something, they mean success.
 const STOPPED_PAYMENTS: &str = "cancelled canceled canc void voided blocked expired aborted abandoned";
+/// Words that may name a request to undo a payment, as well as its result.
+const UNDO_REQUESTS: &str = "void canc reject decline deny";
+/// Words for a payment that is undone, which some banks also put beside a refusal to say that the undoing failed.
+const UNDONE: &str = "voided cancelled canceled reversed refunded";
 const RETURNED_PAYMENTS: &str = "returned reversed refunded bounced";
 /// Words that say that something went wrong, but not how far the bank had got.
 const ERRORS: &str = "error errored errors invalid exception unauthorized unauthorised forbidden exceeded \
     unavailable undelivered unpaid nok false no not";
 /// Words that say that the bank may have acted, or may yet, whatever else it says.
 const UNCERTAIN: &str = "unknown timeout timed duplicate retry retrying";
-/// Words that say that a payment is made or on its way. The short ones are ISO 20022's.
-const SUCCESSES: &str = "ok true success successful succeeded accepted approved authorized authorised complete \
-    completed done paid posted settled sent submitted created new queued pending awaiting \
-    processing process processed progress transit scheduled initiated executed booked \
-    received confirmed cleared released captured active acsc acsp accp actc accc acwc acwp \
-    acfc pdng rcvd";
+/// Words that say that a payment is made. The last two are ISO 20022's.
+const DONE: &str = "ok true success successful succeeded complete completed done paid posted settled executed \
+    booked cleared acsc accc";
+/// Words that say that a payment is on its way. The short ones are ISO 20022's.
+const UNDER_WAY: &str = "accepted approved authorized authorised sent submitted created new queued pending \
+    awaiting processing process processed progress transit scheduled initiated received confirmed released \
+    captured active acsp accp actc acwc acwp acfc pdng rcvd";
 /// Words that only say what a status is about.
 const FILLERS: &str = "payment transfer transaction request order status credit debit ach wire bank by for in \
     to due";
@@ -89,10 +94,28 @@ impl StatusWords {
 
     /// Whether, as a whole, it says that a payment is made or on its way.
     pub(crate) fn say_yes(&self) -> bool {
-        let is_yes =
-            |word: &String| is_among(word, &[SUCCESSES]) || matches!(word.parse::<u16>(), Ok(200..=202));
+        let is_yes = |word: &String| {
+            is_among(word, &[DONE, UNDER_WAY]) || matches!(word.parse::<u16>(), Ok(200..=202))
+        };
         self.0.iter().any(is_yes)
             && self.0.iter().all(|word| is_yes(word) || is_among(word, &[FILLERS, STAGES]))
+    }
+
+    /// Whether, as a whole, it says that a payment is made. `review_complete` does not.
+    fn say_done(&self) -> bool {
+        self.has(&[DONE]) && self.0.iter().all(|word| is_among(word, &[DONE, FILLERS, "successfully"]))
+    }
+
+    /// Whether its no may be about an attempt to undo the payment, as in `void_failed`. The payment then stands.
+    fn may_be_about_undoing(&self) -> bool {
+        let has_beside = |undoing: &str, noes: &[&str]| {
+            // A lack of funds is a reason to stop a payment, and never why stopping it failed.
+            let is_no = |word: &String| is_among(word, noes) && !is_among(word, &["insufficient nsf"]);
+            let mut undoings = self.0.iter().filter(|word| is_among(word, &[undoing]));
+            undoings.any(|undo| self.0.iter().any(|word| word != undo && is_no(word)))
+        };
+        has_beside(UNDO_REQUESTS, &[REFUSALS, STOPPED_PAYMENTS, RETURNED_PAYMENTS, "request"])
+            || has_beside(UNDONE, &[REFUSALS])
     }
 
     /// Whether it says only that there was an error, and so leaves the meaning to the error's code.
@@ -109,10 +132,16 @@ pub(crate) fn plain_meaning(status: &str, is_payment: bool) -> Option<Meaning> {
         if is_payment { &[REFUSALS, STOPPED_PAYMENTS, RETURNED_PAYMENTS] } else { &[REFUSALS] };
     let goes_with_a_no =
         |word: &String| is_among(word, noes) || is_among(word, &[FILLERS, REASONS]) || is_reason_code(word);
-    if !words.has(noes) || !words.0.iter().all(goes_with_a_no) {
+    if !words.has(noes) || !words.0.iter().all(goes_with_a_no) || words.may_be_about_undoing() {
         return None;
     }
     Some(if words.has(&[RETURNED_PAYMENTS]) { Meaning::Returned } else { Meaning::Failed })
+}
+
+/// The best guess at a payment's status, for a catalog that does not list it. Whatever is not plainly over is pending.
+pub(crate) fn likely_meaning(status: &str) -> Meaning {
+    let otherwise = if StatusWords::of(status).say_done() { Meaning::Settled } else { Meaning::Pending };
+    plain_meaning(status, true).unwrap_or(otherwise)
 }
 
 #[cfg(test)]
@@ -128,6 +157,17 @@ mod tests {
             ("returned_insufficient_funds", Some(Meaning::Returned)),
             ("rejected_duplicate", None),
             ("cancel_failed", None),
+            ("void_failed", None),
+            ("VOID_DECLINED", None),
+            ("failed_to_void", None),
+            ("void_expired", None),
+            ("void_request", None),
+            ("reject_failed", None),
+            ("REFUNDED_FAILED", None),
+            ("void", Some(Meaning::Failed)),
+            ("decline_insufficient_funds", Some(Meaning::Failed)),
+            ("cancelled_nsf", Some(Meaning::Failed)),
+            ("rejected_account_blocked", Some(Meaning::Failed)),
             ("pending_cancelled", None),
             ("not_rejected", None),
             ("failed 504", None),
@@ -137,5 +177,15 @@ mod tests {
             assert_eq!(plain_meaning(status, true), expected, "{status}");
         }
         assert_eq!(plain_meaning("cancelled", false), None);
+    }
+
+    #[test]
+    fn a_status_is_done_only_as_a_whole() {
+        for status in ["ACSC", "PAYMENT_COMPLETED", "paidSuccessfully"] {
+            assert_eq!(likely_meaning(status), Meaning::Settled, "{status}");
+        }
+        for status in ["ACSP", "review_complete", "submitted_successfully", "not_paid", ""] {
+            assert_eq!(likely_meaning(status), Meaning::Pending, "{status}");
+        }
     }
 }

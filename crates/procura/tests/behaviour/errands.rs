@@ -26,6 +26,7 @@ on_both_stores!(
     a_year_of_rent_is_held_to_what_it_pays_in_a_day_and_a_month,
     a_schedule_that_was_stopped_says_so_and_can_be_asked_for_again,
     a_dispute_counts_the_scheduled_payments_whose_days_have_come,
+    an_unlisted_no_ends_a_schedule_that_has_begun_and_fails_one_that_has_not,
     the_banks_day_lasts_until_its_own_midnight,
     a_schedule_repeats_only_a_payment_of_the_same_day,
     a_schedule_stopped_in_the_evening_repeats_nothing_on_the_next_day,
@@ -340,6 +341,31 @@ async fn a_dispute_counts_the_scheduled_payments_whose_days_have_come(store: Bac
     assert!(said.contains("$230.00 taken before notice"), "{said}");
     let report = world.evidence(&far_off).await.text("report.html");
     assert!(report.contains("$230.00 taken before notice") && report.contains("a day that has not come"));
+}
+
+async fn an_unlisted_no_ends_a_schedule_that_has_begun_and_fails_one_that_has_not(store: Backend) {
+    let (world, mut pair) = connected(store).await;
+    let begun = sign(&pair, SCHEDULE, &weekly("100.00", in_days(&world, 1), 12)).await;
+    let far_off = sign(&pair, SCHEDULE, &weekly("30.00", in_days(&world, 60), 12)).await;
+    wait_days(&world, &mut pair, 16).await;
+    assert_eq!(world.paid(), ["100.00"; 3]);
+
+    // The catalog lists `cancelled`, and not this spelling.
+    for scheduled in [&begun, &far_off, &begun] {
+        let news = json!({ "operation": scheduled.at("/operation_id"), "status": "canceled" });
+        world.api("administrator").act("report_status", news).await;
+    }
+    let ended = latest(&pair, &begun).await;
+    assert_eq!([ended.at("/status"), ended.at("/settlement")], ["performed", "settled"]);
+    assert!(ended.at("/note").contains("makes no further payment"), "{ended:?}");
+    assert_eq!(latest(&pair, &far_off).await.at("/status"), "failed");
+    assert_eq!(pair.call("get_access", &json!({})).await.at("/limits/left_of_month"), "19500.00");
+
+    world.advance("240h");
+    let id = dispute(&world, &[&begun, &far_off]).await;
+    let said = world.api("viewer").get(&format!("dispute?id={id}")).await.body.to_string();
+    assert!(said.contains("$300.00 taken before notice"), "{said}");
+    assert!(world.evidence(&begun).await.text("report.html").contains("$300.00 taken before notice"));
 }
 
 async fn the_banks_day_lasts_until_its_own_midnight(store: Backend) {

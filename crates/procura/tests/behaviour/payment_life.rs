@@ -20,6 +20,9 @@ on_both_stores!(
     a_late_rejection_or_return_frees_the_limits_though_nobody_asks,
     news_from_the_bank_shows_the_same_everywhere,
     news_of_a_rejection_outlasts_an_api_that_lags,
+    late_news_does_not_revive_what_a_look_up_found_rejected,
+    news_that_confirms_a_rejection_outlasts_an_api_that_lags,
+    an_unlisted_status_that_says_done_is_not_polled,
     news_waits_for_the_reply_to_the_request_itself,
     a_location_alone_is_an_acceptance_that_can_be_followed_up,
 );
@@ -193,6 +196,47 @@ async fn news_of_a_rejection_outlasts_an_api_that_lags(store: Backend) {
         .await;
     let returned = api.act("report_status", json!({ "reference": "p-9", "status": "returned" })).await;
     assert!(returned.at("/message").ends_with("returned."), "{returned:?}");
+}
+
+/// A payment that a look-up has found rejected.
+async fn found_rejected(world: &World, pair: &Pair) -> GatewayReply {
+    let paid = pair.call("pay_payee", &keyed("100.00")).await;
+    world.bank.set_payment_status(paid.at("/result/id"), "rejected").unwrap();
+    assert_eq!(latest(pair, &paid).await.at("/status"), "failed");
+    paid
+}
+
+async fn late_news_does_not_revive_what_a_look_up_found_rejected(store: Backend) {
+    let (world, _bank, pair) = start(store, "").await;
+    let paid = found_rejected(&world, &pair).await;
+    for (status, expected) in [("pending", OperationStatus::Failed), ("settled", OperationStatus::Performed)]
+    {
+        let news = json!({ "operation": id_of(&paid), "status": status });
+        world.api("administrator").act("report_status", news).await;
+        assert_eq!(stored(&world, &paid).await.stored_state().status(), expected, "{status}");
+    }
+}
+
+async fn news_that_confirms_a_rejection_outlasts_an_api_that_lags(store: Backend) {
+    let (world, bank, pair) = start(store, "").await;
+    let paid = found_rejected(&world, &pair).await;
+    let news = json!({ "operation": id_of(&paid), "status": "rejected" });
+    world.api("administrator").act("report_status", news).await;
+    let row = json!({ "id": paid.at("/result/id"), "status": "submitted", "idempotency_key": id_of(&paid) });
+    bank.answer(LOOK_UPS, 200, &[], &json!({ "data": [row] }).to_string());
+    assert_eq!(latest(&pair, &paid).await.at("/status"), "failed");
+}
+
+async fn an_unlisted_status_that_says_done_is_not_polled(store: Backend) {
+    let (world, bank, pair) = start(store, "actions.pay_payee.outcome.states = \"\"").await;
+    let statuses =
+        [("submitted", true), ("success", false), ("executed", false), ("booked", false), ("ACSC", false)];
+    for (amount, (status, is_polled)) in (1..).zip(statuses) {
+        bank.answer(PAYMENTS, 200, &[], &json!({ "id": status, "status": status }).to_string());
+        let paid = pair.call("pay_payee", &keyed(&format!("{amount}.00"))).await;
+        assert_eq!(paid.at("/status"), "performed", "{status}");
+        assert_eq!(stored(&world, &paid).await.poll_at().is_some(), is_polled, "{status}");
+    }
 }
 
 async fn news_waits_for_the_reply_to_the_request_itself(store: Backend) {
