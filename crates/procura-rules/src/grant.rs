@@ -1,6 +1,6 @@
 //! Grants: what one customer allows one agent to do, and until when.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -43,6 +43,13 @@ pub struct Grant {
     pub expires_at: Timestamp,
     /// When the grant was ended, as by a disconnect, if it has been.
     pub ended_at: Option<Timestamp>,
+}
+
+/// Those among `all` of a customer's grants that are for the agent of one of the `chosen`.
+pub fn of_the_same_agents(all: &[Grant], chosen: &BTreeSet<GrantId>) -> BTreeSet<GrantId> {
+    let agents: BTreeSet<_> =
+        all.iter().filter(|grant| chosen.contains(&grant.id)).map(|grant| grant.agent.key()).collect();
+    all.iter().filter(|grant| agents.contains(&grant.agent.key())).map(|grant| grant.id.clone()).collect()
 }
 
 /// Why the bank may show the customer's data to the agent.

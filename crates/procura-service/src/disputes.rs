@@ -8,7 +8,7 @@ use procura_rules::dispute::{
     Correction, CustomerDisputes, CustomerReport, Dispute, DisputeCase, DisputeError, DisputeStep,
     DisputedOperations,
 };
-use procura_rules::grant::Grant;
+use procura_rules::grant::{Grant, of_the_same_agents};
 use procura_rules::operation::Operation;
 use procura_rules::record::{Actors, Chain, Event, Initiator, RecordEntry};
 use procura_rules::regulation_e::Circumstances;
@@ -59,13 +59,11 @@ impl Disputes {
         self.record_notice(&Initiator::Customer, &chosen, notice, None).await.map(drop)
     }
 
-    /// The operations in a customer's open disputes.
+    /// The operations in a customer's disputes that the bank has yet to decide.
     pub async fn being_disputed(&self, customer: &CustomerId) -> Result<BTreeSet<OperationId>, StaffError> {
         let rows = self.store.read().await?.disputes(customer).await?;
-        let undecided = |row: Dispute| {
-            row.operations.into_iter().filter(move |id| !row.earlier_decisions.contains_key(id))
-        };
-        Ok(rows.into_iter().filter(|row| row.closed_at.is_none()).flat_map(undecided).collect())
+        let undecided = rows.iter().flat_map(|row| row.operations.iter().filter(|id| row.is_undecided(id)));
+        Ok(undecided.cloned().collect())
     }
 
     /// The dispute that an operation is in, as it now stands.
@@ -277,13 +275,6 @@ async fn case_to_change(
         )));
     }
     Ok(case.clone())
-}
-
-/// Those among `all` of a customer's grants that are for the agent of one of the `chosen`.
-fn of_the_same_agents(all: &[Grant], chosen: &BTreeSet<GrantId>) -> BTreeSet<GrantId> {
-    let agents: BTreeSet<_> =
-        all.iter().filter(|grant| chosen.contains(&grant.id)).map(|grant| grant.agent.key()).collect();
-    all.iter().filter(|grant| agents.contains(&grant.agent.key())).map(|grant| grant.id.clone()).collect()
 }
 
 /// Stores a dispute, closes those that it has absorbed, and records it in every chain that it has ever concerned. So

@@ -75,7 +75,7 @@ impl DisputeView {
         };
         let own_report = dispute.reports.iter().find(|report| report.operation == *operation.id());
         let notified = rules.moment(own_report.map_or(dispute.notified, |report| report.at));
-        let is_undecided = dispute.decision_on(operation.id()).is_none() && dispute.closed_at.is_none();
+        let is_undecided = dispute.is_undecided(operation.id());
         Ok(Some(Self { heading, progress, notified, is_undecided }))
     }
 }

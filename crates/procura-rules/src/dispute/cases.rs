@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{Amendment, Dispute, DisputedOperations, ProvisionalCredit};
-use crate::grant::Grant;
+use crate::grant::{Grant, of_the_same_agents};
 use crate::{DisputeId, GrantId, OperationId};
 
 /// All of one customer's disputes, in their latest form. No two share an operation, or a grant that one of
@@ -102,13 +102,16 @@ impl CustomerDisputes {
 
 impl DisputeCase {
     /// Merges two cases, keeping the earlier notice. The result has the id of the open one, or of the older
-    /// one if both or neither are open.
+    /// one if both or neither are open. Each one's decision stands for its own operations alone.
     pub fn join(self, other: Self) -> Self {
         let rank = |case: &Self| (case.dispute.closed_at.is_some(), case.dispute.opened_at);
-        let (mut kept, absorbed) = if rank(&self) <= rank(&other) { (self, other) } else { (other, self) };
+        let (mut kept, mut absorbed) =
+            if rank(&self) <= rank(&other) { (self, other) } else { (other, self) };
         let dispute = &mut kept.dispute;
+        dispute.set_decision_aside();
+        absorbed.dispute.set_decision_aside();
         dispute.notified = dispute.notified.min(absorbed.dispute.notified);
-        dispute.circumstances = dispute.circumstances.earliest(&absorbed.dispute.circumstances);
+        dispute.circumstances = dispute.circumstances_with(&absorbed.dispute);
         dispute.drop_late_learning();
         // A credit for only one of the two does not give the bank longer for both.
         dispute.provisional_credit =
@@ -118,6 +121,7 @@ impl DisputeCase {
         (dispute.first_credit, dispute.further_notice) = (None, None);
         dispute.absorb(&absorbed.dispute);
         dispute.earlier_decisions.extend(absorbed.dispute.earlier_decisions);
+        dispute.unanswered.extend(absorbed.dispute.unanswered);
         dispute.operations.extend(absorbed.dispute.operations);
         let further: Vec<_> =
             absorbed.dispute.reports.into_iter().filter(|report| !dispute.reports.contains(report)).collect();
@@ -137,11 +141,8 @@ impl DisputeCase {
     /// grant that the correction frees from it.
     pub fn corrected(&self, mut dispute: Dispute, grants: BTreeSet<GrantId>, all: &[Grant]) -> Self {
         let notified = self.dispute.notified;
-        let is_taken_out = |grant: &&Grant| self.grants.contains(&grant.id) && !grants.contains(&grant.id);
-        let agents: BTreeSet<_> = all.iter().filter(is_taken_out).map(|grant| grant.agent.key()).collect();
-        for grant in
-            all.iter().filter(|grant| agents.contains(&grant.agent.key()) && !grants.contains(&grant.id))
-        {
+        let freed = &of_the_same_agents(all, &(&self.grants - &grants)) - &grants;
+        for grant in all.iter().filter(|grant| freed.contains(&grant.id)) {
             if self.grants.contains(&grant.id) || grant.connected_at <= notified {
                 dispute.keep_notice(grant.id.clone(), notified);
             }
@@ -175,7 +176,9 @@ impl Dispute {
             Some(Amendment::Corrected { .. }) => false,
             Some(Amendment::Added | Amendment::Progressed(_)) => true,
             None => {
-                self.circumstances = self.circumstances.or(&earlier.circumstances);
+                let mut circumstances = self.circumstances_with(&earlier);
+                circumstances.take_dates_of(&self.circumstances);
+                self.circumstances = circumstances;
                 // If the notice has exactly the time of opening, staff left that field empty.
                 self.notified == self.opened_at
             }

@@ -60,6 +60,10 @@ pub struct Dispute {
     /// What the bank had decided about each operation before a notice of other ones opened the dispute again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub earlier_decisions: BTreeMap<OperationId, DisputeDecision>,
+    /// The operations whose earlier decision the bank may have yet to act on and to tell the customer of, since the
+    /// dispute had not been closed. The next step that staff record says that they have.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unanswered: BTreeSet<OperationId>,
     /// What the bank has decided.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub decision: Option<DisputeDecision>,
@@ -193,6 +197,7 @@ impl Dispute {
             uncredited: BTreeSet::new(),
             further_notice: None,
             earlier_decisions: BTreeMap::new(),
+            unanswered: BTreeSet::new(),
             decision: None,
             amendment: None,
             absorbed: BTreeSet::new(),
@@ -208,15 +213,14 @@ impl Dispute {
     /// The dates in the further notice concern only the operations that it names. So they replace this
     /// dispute's dates only if it names all of this dispute's operations, and otherwise the earlier of each
     /// pair is kept. A date that it leaves empty stays as it was.
-    pub fn with_notice(mut self, further: Self) -> Result<Self, DisputeError> {
+    pub fn with_notice(mut self, mut further: Self) -> Result<Self, DisputeError> {
         self.keep_work_done(&further);
         self.notified = self.notified.min(further.notified);
-        let mut stated = further.circumstances;
-        stated.learned = stated.learned.filter(|learned| *learned <= self.notified);
+        further.circumstances.learned =
+            further.circumstances.learned.filter(|learned| *learned <= self.notified);
+        self.circumstances = self.circumstances_with(&further);
         if further.operations.is_superset(&self.operations) {
-            self.circumstances = stated.or(&self.circumstances);
-        } else {
-            self.circumstances = stated.earliest(&self.circumstances);
+            self.circumstances.take_dates_of(&further.circumstances);
         }
         self.operations.extend(further.operations);
         self.reports.extend(further.reports);
@@ -224,7 +228,25 @@ impl Dispute {
             return Err(DisputeError::Count);
         }
         self.drop_late_learning();
-        Ok(Self { closed_at: None, decision: None, amendment: Some(Amendment::Added), ..self })
+        Ok(Self { closed_at: None, amendment: Some(Amendment::Added), ..self })
+    }
+
+    /// The circumstances of this dispute's operations and `other`'s together, with the earlier of each date. A business
+    /// or a new account takes rights from the customer, so each holds only if it was stated of every operation.
+    fn circumstances_with(&self, other: &Self) -> Circumstances {
+        let (ours, theirs) = (&self.circumstances, &other.circumstances);
+        let holds_for_all = |of_ours: bool, of_theirs: bool| match (of_ours, of_theirs) {
+            (true, true) => true,
+            (true, false) => self.operations.is_superset(&other.operations),
+            (false, true) => other.operations.is_superset(&self.operations),
+            (false, false) => false,
+        };
+        Circumstances {
+            learned: ours.learned.into_iter().chain(theirs.learned).min(),
+            statement_sent: ours.statement_sent.into_iter().chain(theirs.statement_sent).min(),
+            business_account: holds_for_all(ours.business_account, theirs.business_account),
+            new_account: holds_for_all(ours.new_account, theirs.new_account),
+        }
     }
 
     fn check_times(&self, now: Timestamp) -> Result<(), DisputeError> {
@@ -245,23 +267,10 @@ impl Dispute {
 }
 
 impl Circumstances {
-    /// These circumstances, with any gaps filled from `earlier`.
-    fn or(&self, earlier: &Self) -> Self {
-        Self {
-            learned: self.learned.or(earlier.learned),
-            statement_sent: self.statement_sent.or(earlier.statement_sent),
-            business_account: self.business_account || earlier.business_account,
-            new_account: self.new_account || earlier.new_account,
-        }
-    }
-
-    /// Combines the circumstances of two sets of operations, taking the earlier of each date.
-    fn earliest(&self, other: &Self) -> Self {
-        Self {
-            learned: self.learned.into_iter().chain(other.learned).min(),
-            statement_sent: self.statement_sent.into_iter().chain(other.statement_sent).min(),
-            ..self.or(other)
-        }
+    /// Replaces each date that `later` gives.
+    fn take_dates_of(&mut self, later: &Self) {
+        self.learned = later.learned.or(self.learned);
+        self.statement_sent = later.statement_sent.or(self.statement_sent);
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the bank has done about a dispute: its provisional credit and its decision, and so which deadline is next.
 
 use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -85,7 +86,8 @@ impl fmt::Display for DisputeStep {
 impl Dispute {
     /// This dispute after `step`. Only a closed dispute can be reopened, and only an open one takes another step.
     pub fn after(self, step: DisputeStep) -> Result<Self, DisputeError> {
-        let dispute = Self { amendment: Some(Amendment::Progressed(step)), ..self };
+        let dispute =
+            Self { amendment: Some(Amendment::Progressed(step)), unanswered: BTreeSet::new(), ..self };
         match (step, dispute.closed_at) {
             (DisputeStep::Reopened, Some(_)) => Ok(Self { closed_at: None, decision: None, ..dispute }),
             (DisputeStep::Reopened, None) => Err(DisputeError::StillOpen),
@@ -104,21 +106,32 @@ impl Dispute {
         }
     }
 
-    /// Notes, before a `further` notice is added, which operations the bank's credit and decision do not cover.
-    pub(super) fn keep_work_done(&mut self, further: &Self) {
-        if let Some(decision) = self.decision {
+    /// Ties the decision to the operations that it was about, before others join them.
+    pub(super) fn set_decision_aside(&mut self) {
+        if let Some(decision) = self.decision.take() {
             for operation in &self.operations {
-                self.earlier_decisions.entry(operation.clone()).or_insert(decision);
+                if let Entry::Vacant(entry) = self.earlier_decisions.entry(operation.clone()) {
+                    entry.insert(decision);
+                    self.unanswered.insert(operation.clone());
+                }
             }
             self.uncredited.clear();
         }
+        if self.closed_at.is_some() {
+            self.unanswered.clear();
+        }
+    }
+
+    /// Notes, before a `further` notice is added, which operations the bank's credit and decision do not cover.
+    pub(super) fn keep_work_done(&mut self, further: &Self) {
+        let was_decided = self.decision.is_some();
+        self.set_decision_aside();
         self.earlier_decisions.retain(|operation, _| !further.operations.contains(operation));
         let added = &further.operations - &self.operations;
-        let has_acted =
-            self.provisional_credit.is_some() || self.decision.is_some() || self.closed_at.is_some();
+        let has_acted = self.provisional_credit.is_some() || was_decided || self.closed_at.is_some();
         // Staff may be adding what the first notice was about, so only the customer's own report starts new deadlines.
         if further.reports.is_empty() {
-            self.further_notice = self.further_notice.filter(|_| added.is_empty() && self.decision.is_none());
+            self.further_notice = self.further_notice.filter(|_| added.is_empty() && !was_decided);
         } else if has_acted && !self.has_uncredited() {
             self.further_notice = Some(further.notified);
         }
@@ -134,6 +147,11 @@ impl Dispute {
     /// What the bank has decided about one of the dispute's operations.
     pub fn decision_on(&self, operation: &OperationId) -> Option<DisputeDecision> {
         self.earlier_decisions.get(operation).copied().or(self.decision)
+    }
+
+    /// Whether the bank is still looking into one of the dispute's operations.
+    pub fn is_undecided(&self, operation: &OperationId) -> bool {
+        self.closed_at.is_none() && self.decision_on(operation).is_none()
     }
 
     /// The dispute as if the customer's further notice were the only one, for that notice's deadlines.
@@ -195,6 +213,14 @@ impl Dispute {
         transfers: &[RecordedTransfer],
     ) -> Result<DisputeFacts, FactsError> {
         let facts = DisputeFacts::of(calendar, self.notified, &self.circumstances, transfers)?;
+        let unanswered = self.unanswered.intersection(&self.operations);
+        let earlier: Vec<_> =
+            unanswered.filter_map(|operation| self.earlier_decisions.get(operation)).collect();
+        let upheld = earlier.iter().filter(|decision| decision.outcome != DisputeOutcome::Denied);
+        let facts = facts.with_earlier_decisions(
+            earlier.iter().map(|decision| decision.on).min(),
+            upheld.map(|decision| decision.on).min(),
+        );
         Ok(facts.with_steps(
             self.credit_for_first_notice().map(|credit| credit.on),
             self.decision.map(|decision| (decision.on, decision.outcome != DisputeOutcome::Denied)),
@@ -216,6 +242,28 @@ impl Dispute {
             return task(analysis, "correction", "Correct the error and tell the customer")
                 .or_else(|| task(analysis, "report", "Tell the customer"));
         }
+        let of_earlier_decisions = [
+            task(
+                analysis,
+                "earlier_correction",
+                "Correct the error that was found and tell the customer, then decide or credit the rest",
+            ),
+            task(
+                analysis,
+                "earlier_report",
+                "Tell the customer what was decided, then decide or credit the rest",
+            ),
+        ];
+        let tasks = of_earlier_decisions.into_iter().chain([self.investigation_task(analysis, further)]);
+        tasks.flatten().min_by_key(|(deadline, _)| deadline.date)
+    }
+
+    /// The earliest deadline for the operations that are not decided yet.
+    fn investigation_task<'a>(
+        &self,
+        analysis: &'a Analysis,
+        further: Option<&'a Analysis>,
+    ) -> Option<OpenTask<'a>> {
         // What was decided before needs no credit, so the whole loss is no measure of one.
         let least = analysis.least_credit.filter(|_| self.earlier_decisions.is_empty());
         let of_latest_notice = |analysis| match self.provisional_credit {

@@ -29,6 +29,8 @@ pub(super) struct CheckedFacts<'a> {
     pub(super) first_deposit: Option<Date>,
     pub(super) credited: Option<Date>,
     pub(super) determined: Option<Date>,
+    pub(super) earlier_determined: Option<Date>,
+    pub(super) earlier_error_found: Option<Date>,
     pub(super) reversal_notified: Option<Date>,
     currency: Currency,
 }
@@ -68,6 +70,9 @@ impl<'a> CheckedFacts<'a> {
         let received = since_notice("notice_received", facts.notice_received)?.unwrap_or(notified.day);
         let credited = since_notice("provisionally_credited", facts.provisionally_credited)?;
         let determined = since_notice("determined", facts.determined)?;
+        // These may answer a notice that came before the one in `notified`.
+        let earlier_determined = date("earlier_determined", facts.earlier_determined)?;
+        let earlier_error_found = date("earlier_error_found", facts.earlier_error_found)?;
         let reversal_notified = since_notice("reversal_notified", facts.reversal_notified)?;
 
         let transfers = covered_transfers(facts, notified, notes)?;
@@ -95,6 +100,8 @@ impl<'a> CheckedFacts<'a> {
             first_deposit,
             credited,
             determined,
+            earlier_determined,
+            earlier_error_found,
             reversal_notified,
             currency: first.facts.amount.0.currency(),
             transfers,

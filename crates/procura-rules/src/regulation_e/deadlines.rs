@@ -135,6 +135,7 @@ impl DeadlineList<'_> {
                 "The bank decides on the last day allowed. If it acts sooner, what follows is due sooner.",
             );
         }
+        self.after_earlier_decisions();
         if let Some(notified) = case.reversal_notified {
             let duty = "Having taken back the credit, the bank still pays checks and recurring payments that \
                         the credit would have covered, with no overdraft fee, through this day.";
@@ -191,6 +192,20 @@ impl DeadlineList<'_> {
         );
         let date = self.case.business_days.after(credited, 2);
         self.add("provisional_credit_notice", date, "12 CFR 1005.11(c)(2)(ii)", duty);
+    }
+
+    /// Adds what the bank owes for the transfers that it has decided, while it still looks into the rest.
+    fn after_earlier_decisions(&mut self) {
+        let case = self.case;
+        if let Some(found) = case.earlier_error_found {
+            let duty = format!("The bank corrects the error that it found on {}.", day(found));
+            self.add("earlier_correction", case.business_days.after(found, 1), "12 CFR 1005.11(c)(1)", duty);
+        }
+        if let Some(decided) = case.earlier_determined {
+            let duty = format!("The bank tells the customer what it decided on {}.", day(decided));
+            let date = case.business_days.after(decided, 3);
+            self.add("earlier_report", date, "12 CFR 1005.11(c)(1) and (d)(1)", duty);
+        }
     }
 
     /// Adds the deadlines to correct an error and to report the result, under the names `correction` and

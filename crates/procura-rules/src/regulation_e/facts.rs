@@ -88,6 +88,12 @@ pub struct DisputeFacts {
     /// When the bank decided whether there was an error.
     pub(super) determined: Option<StatedTime>,
     pub(super) error_found: Option<bool>,
+    /// When the bank decided about some of the transfers, if it has yet to tell the customer and the rest are undecided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) earlier_determined: Option<StatedTime>,
+    /// When it found an error in some of them that it has yet to correct.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) earlier_error_found: Option<StatedTime>,
     /// When the bank told the customer that it had taken back its provisional credit.
     pub(super) reversal_notified: Option<StatedTime>,
 }
@@ -185,8 +191,19 @@ impl DisputeFacts {
             provisionally_credited: None,
             determined: None,
             error_found: None,
+            earlier_determined: None,
+            earlier_error_found: None,
             reversal_notified: None,
         })
+    }
+
+    /// Adds the first day of any decision about only some of the transfers, and of any such that found an error.
+    pub(crate) fn with_earlier_decisions(self, decided: Option<Date>, error_found: Option<Date>) -> Self {
+        Self {
+            earlier_determined: decided.map(StatedTime::Day),
+            earlier_error_found: error_found.map(StatedTime::Day),
+            ..self
+        }
     }
 
     /// Adds the day of the bank's provisional credit, and the day of its decision with whether it found an error.

@@ -70,7 +70,7 @@ async fn adding_a_payment_in_any_way_keeps_the_earliest_notice_and_the_facts(sto
     let paid = pay_each(&pair, ["100.00", "200.00", "30.00", "40.00", "50.00", "60.00"]).await;
     let notified = days_ago(&world, 7);
     let facts = json!({
-        "notified": notified, "learned": days_ago(&world, 8), "statement_sent": "2020-01-02", "new_account": true,
+        "notified": notified, "learned": days_ago(&world, 8), "statement_sent": "2020-01-02",
     });
     let id = open(&world, &[&paid[0]], facts).await;
     let first = file(&world, &id).await.body["dispute"].clone();

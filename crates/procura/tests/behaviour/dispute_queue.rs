@@ -126,7 +126,7 @@ async fn staff_work_a_dispute_to_its_end_and_reopen_it(store: Backend) {
     let grown = file(&world, &id).await;
     assert_eq!(
         (grown.at("/task"), grown.at("/operations/1/id")),
-        ("Decide, or credit the added payments too", id_of(&other).as_str())
+        ("Tell the customer what was decided, then decide or credit the rest", id_of(&other).as_str())
     );
     world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 }

@@ -16,6 +16,10 @@ on_both_stores!(
     a_report_gives_notice_stops_the_agent_and_tells_the_bank,
     a_second_payment_joins_the_dispute_and_a_closed_one_stays_closed,
     a_further_report_has_its_own_deadline_and_leaves_what_was_decided,
+    a_further_report_leaves_the_deadline_of_a_decision_that_is_not_closed,
+    a_merge_leaves_each_decision_with_its_own_payments,
+    a_fact_about_one_account_is_not_taken_for_other_payments,
+    a_decided_payment_is_no_longer_being_looked_into,
     only_its_customer_reports_a_payment_and_only_one_that_was_sent
 );
 
@@ -153,6 +157,88 @@ async fn a_further_report_has_its_own_deadline_and_leaves_what_was_decided(store
     assert!(pair.open(first.at("/approval/url")).await.text().contains("we found that you were right."));
     assert!(world.evidence(&third).await.verify().is_ok());
     world.command("log verify");
+}
+
+async fn decide(world: &World, dispute: &str, outcome: &str) {
+    let decision = json!({ "dispute": dispute, "outcome": outcome, "reason": "Looked into" });
+    world.api("administrator").act("decide_dispute", decision).await;
+}
+
+async fn a_further_report_leaves_the_deadline_of_a_decision_that_is_not_closed(store: Backend) {
+    for (outcome, task) in [("upheld", "Correct the error"), ("denied", "Tell the customer")] {
+        let world = World::start(store).await;
+        let pair = world.connect("cust-1001").await;
+        let [first, second] = pay_each(&pair, ["402.00", "32.00"]).await;
+        let id = open(&world, &[&first], json!({})).await;
+        decide(&world, &id, outcome).await;
+        let before = file(&world, &id).await;
+
+        pair.customer.submit(&form(&pair, &second).await).await.unwrap();
+        let after = file(&world, &id).await;
+        assert_eq!(after.at("/deadline"), before.at("/deadline"));
+        assert!(after.at("/task").starts_with(task), "{after:?}");
+        world.evidence(&second).await.verify().unwrap();
+
+        world.api("administrator").act("credit_dispute", json!({ "dispute": id, "amount": "32.00" })).await;
+        assert_eq!(file(&world, &id).await.at("/task"), "Decide");
+    }
+}
+
+async fn a_merge_leaves_each_decision_with_its_own_payments(store: Backend) {
+    // The older dispute is the one that is kept.
+    for is_decided_one_older in [true, false] {
+        let world = World::start(store).await;
+        let pair = world.connect("cust-1001").await;
+        let [a1, a2] = pay_each(&pair, ["1.00", "2.00"]).await;
+        let [b1, b2] = pay_each(&world.another_agent(&pair).await, ["3.00", "4.00"]).await;
+        if !is_decided_one_older {
+            open(&world, &[&b1, &b2], json!({})).await;
+        }
+        let decided = open(&world, &[&a1, &a2], json!({})).await;
+        open(&world, &[&b1, &b2], json!({})).await;
+        decide(&world, &decided, "denied").await;
+
+        let merged = open(&world, &[&a1, &b1], json!({})).await;
+        for (paid, words) in [(&b2, "We are looking into this"), (&a2, "we found no error")] {
+            let page = pair.open(paid.at("/approval/url")).await.text();
+            assert!(page.contains(words), "{page}");
+        }
+        assert!(file(&world, &merged).await.at("/task").starts_with("Tell the customer"));
+    }
+}
+
+async fn a_fact_about_one_account_is_not_taken_for_other_payments(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let [first, reported, added] = pay_each(&pair, ["1.00", "2.00", "3.00"]).await;
+    let [others] = pay_each(&world.another_agent(&pair).await, ["4.00"]).await;
+    let both = || json!({ "business_account": true, "new_account": true });
+    let id = open(&world, &[&first], both()).await;
+    let assert_flags = async |expected: bool, after: &str| {
+        let facts = &file(&world, &id).await.body["dispute"]["circumstances"];
+        assert_eq!([&facts["business_account"], &facts["new_account"]], [expected; 2], "{after}");
+    };
+    open(&world, &[&first], json!({})).await;
+    assert_flags(true, "a notice that adds nothing").await;
+    pair.customer.submit(&form(&pair, &reported).await).await.unwrap();
+    assert_flags(false, "a report").await;
+    assert_ne!(file(&world, &id).await.at("/deadline"), "");
+    open(&world, &[&added], both()).await;
+    assert_flags(false, "a notice of one more payment").await;
+    open(&world, &[&first, &reported, &added], both()).await;
+    assert_flags(true, "a notice of them all").await;
+    open(&world, &[&others], json!({})).await;
+    open(&world, &[&first, &others], json!({})).await;
+    assert_flags(false, "a merge").await;
+}
+
+async fn a_decided_payment_is_no_longer_being_looked_into(store: Backend) {
+    let world = World::start(store).await;
+    let pair = world.connect("cust-1001").await;
+    let id = open(&world, &[&pair.pay(&payment("80.00")).await], json!({})).await;
+    assert!(pair.account().await.text().contains("We are looking into"));
+    decide(&world, &id, "upheld").await;
+    assert!(!pair.account().await.text().contains("We are looking into"));
 }
 
 async fn only_its_customer_reports_a_payment_and_only_one_that_was_sent(store: Backend) {
