@@ -3,7 +3,9 @@
 //!
 //! Such a host lists the tools once, and again only when it is notified. The gateway keeps no session and no stream, so
 //! the session id that the host sends back names the tools that it had at first. While they differ from those that it
-//! can use now, the reply to each call is a short stream with the notification before the result.
+//! can use now, the reply to each call is a short stream with the notification before the result. The id also names
+//! the grant's version, since tools that the customer took away and gave back are the same as at first, and the host may
+//! have listed them in between.
 
 use std::future::ready;
 
@@ -35,10 +37,21 @@ pub(super) fn session_header(
     tools: &ToolList,
     caller: &Caller,
 ) -> [(&'static str, String); 1] {
-    [(SESSION_HEADER, format!("{}.{}", tools.fingerprint(gateway, caller), random::text::<16>()))]
+    let fingerprint = tools.fingerprint(gateway, caller);
+    [(SESSION_HEADER, format!("{fingerprint}.{}.{}", grant_version(caller), random::text::<16>()))]
 }
 
-/// Puts the notification before the reply to a call, if the caller's tools are not those that its session began with.
+fn grant_version(caller: &Caller) -> u32 {
+    caller.access().map_or(0, |access| access.grant.version)
+}
+
+/// The fingerprint of the tools and the grant's version that a session began with.
+fn at_first(headers: &HeaderMap) -> Option<(Digest, u32)> {
+    let mut parts = http::only(headers, SESSION_HEADER)?.split('.');
+    Some((parts.next()?.parse().ok()?, parts.next()?.parse().ok()?))
+}
+
+/// Puts the notification before the reply to a call, if the caller's tools may have changed since its session began.
 pub(super) fn notify(
     gateway: &Gateway,
     tools: &ToolList,
@@ -46,8 +59,11 @@ pub(super) fn notify(
     headers: &HeaderMap,
     reply: Response,
 ) -> Response {
-    let at_first = http::only(headers, SESSION_HEADER).and_then(|id| id.split_once('.')?.0.parse().ok());
-    let is_due = at_first.is_some_and(|at_first: Digest| at_first != tools.fingerprint(gateway, caller))
+    // It takes two changes of the grant for a tool to go and come back.
+    let may_have_changed = at_first(headers).is_some_and(|(fingerprint, version)| {
+        fingerprint != tools.fingerprint(gateway, caller) || version.abs_diff(grant_version(caller)) >= 2
+    });
+    let is_due = may_have_changed
         && reply.status() == StatusCode::OK
         && http::joined(headers, header::ACCEPT.as_str()).is_some_and(|types| types.contains(EVENT_STREAM));
     if !is_due {

@@ -23,7 +23,7 @@ async fn form(pair: &Pair) -> Form {
     pair.agent_page("/access").await.form("Save").unwrap()
 }
 
-async fn save(pair: &Pair, change: impl FnOnce(&mut Form)) -> BrowserPage {
+pub(crate) async fn save(pair: &Pair, change: impl FnOnce(&mut Form)) -> BrowserPage {
     let mut form = form(pair).await;
     change(&mut form);
     pair.customer.submit(&form).await.unwrap()

@@ -21,6 +21,7 @@ on_both_stores!(
     a_sign_in_is_listed_only_the_tools_that_it_can_use_and_they_are_small,
     every_input_schema_is_one_that_openai_and_gemini_take,
     a_host_hears_of_its_new_tools_once_the_customer_has_allowed_a_scope,
+    a_host_hears_of_tools_that_went_and_have_come_back,
 );
 
 struct McpReply {
@@ -248,6 +249,34 @@ async fn a_host_hears_of_its_new_tools_once_the_customer_has_allowed_a_scope(sto
     let listed = tools(&pair, "/mcp").await;
     let transactions = listed.iter().find(|tool| tool["name"] == "list_transactions").unwrap();
     assert!(transactions["description"].as_str().unwrap().contains("get_access gives today's date"));
+}
+
+async fn a_host_hears_of_tools_that_went_and_have_come_back(store: Backend) {
+    let world = World::start(store).await;
+    let mut pair = world.pair("cust-1001").await;
+    pair.sign_in("accounts:read transactions:read", |_| {}).await;
+    let post = |method: &str, params: Value| {
+        let message = json!({ "jsonrpc": "2.0", "id": 1, "method": method, "params": params });
+        pair.agent.post("/mcp").header("accept", "application/json, text/event-stream").json(&message)
+    };
+    let initialize = async || {
+        let opened = post("initialize", json!({ "protocolVersion": "2025-11-25" })).send().await.unwrap();
+        opened.headers()["mcp-session-id"].to_str().unwrap().to_owned()
+    };
+    let is_told = async |session: &str| {
+        let request = post("tools/call", json!({ "name": "get_access" })).header("mcp-session-id", session);
+        request.send().await.unwrap().text().await.unwrap().contains("notifications/tools/list_changed")
+    };
+    let session = initialize().await;
+    let at_first = tools(&pair, "/mcp").await;
+
+    crate::change_access::save(&pair, |form| _ = form.untick("transactions:read")).await;
+    assert!(is_told(&session).await);
+    let asked = call(&pair, "/mcp", "request_access", json!({ "scopes": ["transactions:read"] })).await;
+    pair.customer.press(&pair.open(asked.content()["url"].as_str().unwrap()).await, "Approve").await.unwrap();
+    assert_eq!(tools(&pair, "/mcp").await, at_first);
+    assert!(is_told(&session).await);
+    assert!(!is_told(&initialize().await).await);
 }
 
 /// Checks a schema, and each one inside it, against what OpenAI's strict mode and Gemini have in common.
