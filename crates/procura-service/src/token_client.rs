@@ -17,7 +17,10 @@ use crate::http_client;
 
 const MAX_REPLY_BYTES: usize = 256 << 10;
 const ASSERTION_LIFE_SECS: i64 = 60;
-const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+/// The `client_assertion_type` of a signed JWT (RFC 7523 section 2.2).
+pub(crate) const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
+/// The life that an access token is taken to have if the endpoint states none.
+const DEFAULT_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const MAX_LIFE_SECS: i64 = 366 * 86_400;
 /// The error codes of RFC 6749 section 5.2 and RFC 8693 section 2.2.2. Whatever else an endpoint says is not logged,
 /// since it may quote a secret.
@@ -68,6 +71,14 @@ pub(crate) struct IssuedTokens {
     pub(crate) life: Option<SignedDuration>,
     pub(crate) refresh_token: Option<String>,
     pub(crate) id_token: Option<String>,
+}
+
+impl IssuedTokens {
+    /// When to renew the access token, if its life is believed up to `max_life`. It is renewed early, so that none
+    /// lapses between a look-up and its write.
+    pub(crate) fn renew_at(&self, asked_at: Timestamp, max_life: SignedDuration) -> Timestamp {
+        asked_at + self.life.unwrap_or(DEFAULT_LIFE).min(max_life) * 4 / 5
+    }
 }
 
 /// Why a token endpoint issued nothing. It quotes nothing that the endpoint said but a standard error code.

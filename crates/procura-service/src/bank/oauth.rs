@@ -12,7 +12,6 @@ use crate::customer_tokens::TokenError;
 use crate::error::StartError;
 use crate::token_client::{TokenClient, TokenFailure, TokenUrl};
 
-const DEFAULT_LIFE: SignedDuration = SignedDuration::from_mins(5);
 const MAX_LIFE: SignedDuration = SignedDuration::from_hours(24);
 /// The token endpoint is asked for one token at most this often, whatever goes wrong.
 const MIN_FETCH_INTERVAL: SignedDuration = SignedDuration::from_secs(5);
@@ -82,8 +81,7 @@ impl ServiceOAuth {
         let error = match self.client.request(&self.http, &self.endpoint, &grant, asked_at).await {
             Ok(issued) => match &issued.access_token {
                 Some(token) => {
-                    // The token is renewed early, so that none lapses between a look-up and its write.
-                    let good_until = asked_at + issued.life.unwrap_or(DEFAULT_LIFE).min(MAX_LIFE) * 4 / 5;
+                    let good_until = issued.renew_at(asked_at, MAX_LIFE);
                     let firm_until = asked_at + MIN_FETCH_INTERVAL;
                     return FetchedToken { token: header.value(token), good_until, firm_until };
                 }

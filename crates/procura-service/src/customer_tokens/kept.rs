@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::token_client::IssuedTokens;
 
-/// How often to refresh an access token whose life the provider does not state.
-const DEFAULT_LIFE: SignedDuration = SignedDuration::from_mins(5);
-
 /// The credentials that one login handed over. They are stored only sealed, and have no `Debug`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeptTokens {
@@ -25,7 +22,6 @@ pub struct KeptTokens {
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct AccessToken {
     pub(super) token: String,
-    /// It is renewed early, so that none lapses between a look-up and its write.
     pub(super) renew_at: Timestamp,
     /// Where the provider did not say, the token is used until the bank's API refuses it.
     pub(super) expires_at: Option<Timestamp>,
@@ -36,7 +32,7 @@ impl AccessToken {
     pub(super) fn of(issued: &IssuedTokens, asked_at: Timestamp) -> Option<Self> {
         Some(Self {
             token: issued.access_token.clone()?,
-            renew_at: asked_at + issued.life.unwrap_or(DEFAULT_LIFE) * 4 / 5,
+            renew_at: issued.renew_at(asked_at, SignedDuration::MAX),
             expires_at: issued.life.map(|life| asked_at + life),
         })
     }

@@ -18,9 +18,9 @@ use super::clients::{Clients, check_allowed};
 use super::error::OAuthError;
 use super::token::unknown_token;
 use crate::params::SingleValue;
+use crate::token_client::ASSERTION_TYPE;
 use crate::urls::{DEVICE_AUTHORIZATION_PATH, PAR_PATH, REVOKE_PATH, TOKEN_PATH};
 
-const ASSERTION_TYPE: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer";
 const MAX_ASSERTION_LIFE: SignedDuration = SignedDuration::from_mins(10);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(30);
 

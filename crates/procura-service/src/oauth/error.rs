@@ -26,6 +26,8 @@ pub struct OAuthError {
     pub fault: Option<ProofFault>,
     /// Whether the request lost a race with another change, and should be decided again.
     is_conflict: bool,
+    /// Whether the gateway could not do its part, so that the error says nothing about the request.
+    pub(super) is_outage: bool,
 }
 
 impl OAuthError {
@@ -38,6 +40,7 @@ impl OAuthError {
             retry_after: None,
             fault: None,
             is_conflict: false,
+            is_outage: false,
         }
     }
 
@@ -53,6 +56,7 @@ impl OAuthError {
     pub(super) fn too_many(description: &str, wait: SignedDuration) -> Self {
         Self {
             retry_after: Some(wait),
+            is_outage: false,
             ..Self::unavailable(description).with_status(StatusCode::TOO_MANY_REQUESTS)
         }
     }
@@ -87,7 +91,11 @@ impl OAuthError {
 
     /// Clients throw their tokens away on `invalid_client` or `invalid_grant`, so an outage is neither.
     pub(super) fn unavailable(description: impl Into<String>) -> Self {
-        Self::new("temporarily_unavailable", description).with_status(StatusCode::SERVICE_UNAVAILABLE)
+        Self {
+            status: StatusCode::SERVICE_UNAVAILABLE,
+            is_outage: true,
+            ..Self::new("temporarily_unavailable", description)
+        }
     }
 }
 

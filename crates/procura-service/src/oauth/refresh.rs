@@ -1,7 +1,6 @@
 //! Using a refresh token (RFC 6749 section 6). It takes one read and one commit, which also spends the client's
 //! assertion and confirms that the bank has not blocked it.
 
-use http::StatusCode;
 use procura_formats::request_proof::{Dpop, ReplayMarker};
 use procura_rules::limits::DAY;
 use procura_rules::token::{RefreshToken, TokenWithGrant};
@@ -56,7 +55,7 @@ impl Tokens {
         // Nothing was committed, so the client is still to be confirmed. A replayed assertion must end no sign-in.
         match &rotated {
             Ok(Redemption::Issued(_)) => {}
-            Err(error) if error.status == StatusCode::SERVICE_UNAVAILABLE => {}
+            Err(error) if error.is_outage => {}
             _ => self.clients.confirm(&request.client, assertion).await?,
         }
         self.conclude(rotated?).await
