@@ -17,6 +17,7 @@ use crate::bank::BankService;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::keys::Keys;
+use crate::sessions::CustomerIds;
 use crate::staff::BackOfficeCredentials;
 
 const PROXY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -53,7 +54,12 @@ pub async fn check(config: &Config, clock: &Clock, mut report: impl FnMut(&str, 
             credentials.map(|_| "its secrets are usable. Only a login tries the staff's provider".to_owned()),
         );
     }
-    report("store", store(config, clock).await);
+    let outcome = store(config, clock).await;
+    let is_store_usable = outcome.is_ok();
+    report("store", outcome);
+    if is_store_usable {
+        report("customer ids", customer_ids(config).await);
+    }
     report("keys", keys(config, clock));
 }
 
@@ -113,6 +119,30 @@ async fn store(config: &Config, clock: &Clock) -> CheckResult {
         keys.check_fingerprints(&known).map_err(|error| error.to_string())?;
     }
     Ok(format!("{database:?} is open, with its tables up to date"))
+}
+
+/// A node that starts disconnects agents under ids that could pass to another person, and that cannot be undone.
+async fn customer_ids(config: &Config) -> CheckResult {
+    let database = config.database().map_err(|error| error.to_string())?;
+    let counted: Result<_, StoreError> = async {
+        if database.format().await? < FORMAT {
+            return Ok(None);
+        }
+        let mut connection = Store::open(&database).await?.read().await?;
+        CustomerIds::new(config).count_refused(&mut connection).await.map(Some)
+    }
+    .await;
+    match counted.map_err(|error| error.to_string())? {
+        None => {
+            Ok("not read yet. Run this again after `procura migrate`, before you start a node".to_owned())
+        }
+        Some(0) => Ok("no agent is connected under an id that a node would refuse".to_owned()),
+        Some(customers) => Err(format!(
+            "{customers} of them look like an e-mail address or a phone number, and the next node to start will \
+             disconnect those customers' agents for good. If your ids never pass to another person, first add \
+             `customer_ids_never_reused = true` to [login]"
+        )),
+    }
 }
 
 fn keys(config: &Config, clock: &Clock) -> CheckResult {

@@ -3,6 +3,7 @@
 use procura_rules::CustomerId;
 use procura_rules::passkey::{claim, is_contact_address};
 use procura_rules::record::Initiator;
+use procura_store::{Connection, StoreError};
 use serde_json::Value;
 
 use super::customer::CustomerSessions;
@@ -54,6 +55,18 @@ impl CustomerIds {
     /// Whether this id could pass to another person.
     pub(crate) fn refuses(&self, id: &CustomerId) -> bool {
         self.may_be_reused && is_contact_address(id)
+    }
+
+    /// Counts the customers whose agents a node would disconnect at its start.
+    pub(crate) async fn count_refused(&self, store: &mut Connection) -> Result<usize, StoreError> {
+        let mut customers = 0;
+        let mut after = String::new();
+        loop {
+            let page = store.connected_under_addresses(&after, CUSTOMERS_AT_ONCE).await?;
+            let Some(last) = page.last() else { return Ok(customers) };
+            after = last.to_string();
+            customers += page.iter().filter(|id| self.refuses(id)).count();
+        }
     }
 }
 

@@ -148,3 +148,27 @@ fn a_passkey_domain_needs_a_listing_unless_the_gateway_is_under_it() {
         assert!(!passed && output.contains("not a domain name"), "{wrong}\n{output}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn customers_whom_a_node_would_disconnect_are_counted_first() {
+    let world = World::start(Backend::Sqlite).await;
+    world.connect("cust-1001").await;
+    assert_line(&check(&world).1, "ok ", "customer ids:");
+
+    world.sql("UPDATE grants SET customer = 'one@bank.example'").await;
+    let (passed, output) = check(&world);
+    assert!(!passed && !output.contains("one@bank.example"), "{output}");
+    assert_line(&output, "FAILED customer ids: 1 ", "customer_ids_never_reused");
+    world.edit("procura.toml", "[login]\n", "[login]\ncustomer_ids_never_reused = true\n");
+    assert!(check(&world).0);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_migration_disconnects_nobody_so_their_ids_can_be_checked_after_it() {
+    let world = crate::migration::world_of_format_1(Backend::Sqlite).await;
+    world.sql("UPDATE grants SET customer = customer || '@bank.example'").await;
+    assert_line(&check(&world).1, "ok ", "customer ids: not read yet");
+    assert_eq!(world.database().format().await.unwrap(), 1);
+    world.command("migrate");
+    assert_line(&check(&world).1, "FAILED customer ids", "customer_ids_never_reused");
+}
