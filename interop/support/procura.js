@@ -31,8 +31,8 @@ export async function startSandbox({ https = false, trustCa, history = false, di
     });
     tls.setDefaultCACertificates([...tls.getCACertificates(), ca]);
   }
-  // The gateway is ready, and in the past, while its history is being made.
-  if (history) await program.until("its history was made", () => program.output.includes("Start here"));
+  // The gateway is ready, and in the past, while its history is being made. On a busy machine that takes over a minute.
+  if (history) await program.until("its history was made", () => program.output.includes("Start here"), 3);
   await program.until("it was ready", () => isReady(url));
   return { url, bank, dir, program, ledger: async () => (await fetch(`${bank}/ledger`)).json() };
 }

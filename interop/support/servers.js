@@ -30,9 +30,9 @@ export function scratchDir() {
   return dir;
 }
 
-/** Asks until `probe` gives something truthy, for a minute at most. */
-export async function until(what, probe) {
-  for (let tries = 0; tries < 600; tries++) {
+/** Asks until `probe` gives something truthy, for `minutes` at most. */
+export async function until(what, probe, minutes = 1) {
+  for (let tries = 0; tries < 600 * minutes; tries++) {
     const found = await probe();
     if (found) return found;
     await sleep(100);
@@ -63,15 +63,17 @@ export function run(command, args, options = {}) {
     closed,
     output: "",
     /** As `until`, but fails at once, with the output, if the program ends first. */
-    until: (what, probe) =>
-      until(what, async () => {
+    until(what, probe, minutes) {
+      const probeWhileRunning = async () => {
         const found = await probe();
         if (!found && (child.exitCode ?? child.signalCode) !== null) {
           await closed;
           throw new Error(`${command} ended before ${what}:\n${program.output}`);
         }
         return found;
-      }),
+      };
+      return until(what, probeWhileRunning, minutes);
+    },
     stop() {
       child.kill("SIGTERM");
       return closed;
