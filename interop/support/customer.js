@@ -20,13 +20,19 @@ async function keyPin(url) {
     .digest("base64");
 }
 
+/** The headless shell is the same engine without the browser's windows and services, at half the processor time. */
+function findChromium() {
+  const dirs = process.env.PATH.split(delimiter);
+  const paths = ["chromium-headless-shell", "chromium"].flatMap((name) => dirs.map((dir) => join(dir, name)));
+  return process.env.PROCURA_CHROMIUM ?? paths.find(existsSync);
+}
+
 /** `trust` lists the HTTPS servers that the browser is to accept. `hosts` gives the loopback port behind a name. */
 export async function openBrowser({ trust = [], hosts = {} } = {}) {
   const pins = await Promise.all(trust.map(keyPin));
   const mapped = Object.entries(hosts).map(([name, port]) => `MAP ${name} 127.0.0.1:${port}, `);
-  const onPath = process.env.PATH.split(delimiter).map((dir) => join(dir, "chromium"));
   const browser = await chromium.launch({
-    executablePath: process.env.PROCURA_CHROMIUM ?? onPath.find(existsSync),
+    executablePath: findChromium(),
     args: [
       "--disable-gpu",
       "--disable-quic",
