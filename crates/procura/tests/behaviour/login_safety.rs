@@ -1,26 +1,22 @@
-//! Logins that must not count: old ones, revoked ones, and those of a customer id's next holder. And the notices that
-//! tell the bank of a change to a customer's keys.
+//! Logins that must not count: old ones, revoked ones, and those of a customer id's next holder.
 
-use futures_util::future::join_all;
 use procura_rules::CustomerId;
-use procura_rules::record::{Chain, Event, Initiator};
-use procura_sandbox::agent::GatewayReply;
+use procura_rules::record::{Event, Initiator};
 use procura_sandbox::browser::{Browser, BrowserPage};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use url::Url;
 
-use crate::host::{ASSERTION_TYPE, Host, assertion_claims};
+use crate::host::Host;
 use crate::login::{DISCOVERY, discovery, start};
-use crate::process::Served;
-use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, with};
+use crate::world::{ALL_SCOPES, Backend, Pair, World, with};
 
-const CUSTOMER: &str = "cust-1001";
+pub(crate) const CUSTOMER: &str = "cust-1001";
 const THIRTY_DAYS_SECS: i64 = 30 * 24 * 3600;
 
 /// A provider that answers each request as the test says, whatever the request asked for.
-struct Provider<'a> {
+pub(crate) struct Provider<'a> {
     world: &'a World,
     host: &'a Host,
     /// How far its clock is ahead of the gateway's.
@@ -28,7 +24,7 @@ struct Provider<'a> {
 }
 
 impl<'a> Provider<'a> {
-    fn new(world: &'a World, host: &'a Host) -> Self {
+    pub(crate) fn new(world: &'a World, host: &'a Host) -> Self {
         Self { world, host, ahead_secs: 0 }
     }
 
@@ -61,7 +57,7 @@ impl<'a> Provider<'a> {
     }
 
     /// Opens the account page in a browser that has no session, and answers once.
-    async fn log_in(&self, browser: &Browser, login: &Value) -> BrowserPage {
+    pub(crate) async fn log_in(&self, browser: &Browser, login: &Value) -> BrowserPage {
         self.answer(browser, &browser.open(&self.world.url("/account")).await.unwrap(), login).await
     }
 
@@ -76,7 +72,7 @@ impl<'a> Provider<'a> {
         page
     }
 
-    async fn connect(&self, login: &Value) -> Pair {
+    pub(crate) async fn connect(&self, login: &Value) -> Pair {
         let mut pair = self.world.pair(CUSTOMER).await;
         assert!(is_signed_in(&self.log_in(&pair.customer, login).await));
         pair.sign_in(ALL_SCOPES, |_| {}).await;
@@ -88,16 +84,16 @@ fn is_signed_in(page: &BrowserPage) -> bool {
     page.form("Sign out").is_ok()
 }
 
-fn customer() -> CustomerId {
+pub(crate) fn customer() -> CustomerId {
     CustomerId::parse(CUSTOMER).unwrap()
 }
 
-fn set(world: &World, line: &str) {
+pub(crate) fn set(world: &World, line: &str) {
     world.edit("procura.toml", "[login]\n", &format!("[login]\n{line}\n"));
 }
 
 /// Has `host` answer the catalog's POST to `path`, in place of the sandbox bank.
-fn send_to_host(world: &World, host: &Host, path: &str) {
+pub(crate) fn send_to_host(world: &World, host: &Host, path: &str) {
     let service =
         format!("[services.host]\nurl = \"{}\"\nca = {:?}\n[login]\n", host.origin, host.certificate());
     world.edit("procura.toml", "[login]\n", &service);
@@ -105,17 +101,12 @@ fn send_to_host(world: &World, host: &Host, path: &str) {
     world.edit("catalog.toml", &route, &format!("service = \"host\", {route}"));
 }
 
-async fn as_staff(world: &World, action: &str) {
+pub(crate) async fn as_staff(world: &World, action: &str) {
     world.api("administrator").act(action, json!({ "customer": CUSTOMER, "reason": "They rang us" })).await;
 }
 
-fn log(world: &World) -> String {
+pub(crate) fn log(world: &World) -> String {
     std::fs::read_to_string(world.dir.path().join("log")).unwrap()
-}
-
-async fn attempts_to_send(world: &World, event: &str) -> usize {
-    let entries = world.entries(&Chain::Customer(customer())).await;
-    entries.iter().filter(|entry| entry.event == Event::Alert { event: event.to_owned() }).count()
 }
 
 on_both_stores!(
@@ -128,19 +119,12 @@ on_both_stores!(
     no_login_from_before_staff_stepped_in_counts,
     a_login_that_got_a_session_stays_revoked_on_a_node_whose_clock_is_ahead,
     a_form_that_is_held_back_until_its_session_has_ended_is_refused,
-    the_lost_phone_notice_outlasts_an_outage_and_a_restart,
-    the_bank_hears_once_that_staff_reset_the_keys,
-    no_key_is_stored_when_the_notice_gets_an_error_in_a_200,
     a_claim_that_can_pass_to_another_person_is_refused_at_start,
     an_address_is_no_customer_id_under_any_claim,
     agents_that_were_connected_under_an_address_are_disconnected_at_start,
     the_next_holder_of_an_id_inherits_nothing,
     staff_can_accept_a_customers_new_subject,
     a_bank_that_never_reuses_ids_may_give_one_several_subjects,
-    mediated_sign_in_takes_no_address_for_a_customer_id,
-    a_password_counts_as_a_guess_however_the_bank_says_no,
-    mediated_sign_in_adds_nothing_to_a_grant_that_is_full,
-    mediated_sign_in_heeds_a_revocation_and_a_contested_id,
     a_login_history_is_kept_only_while_it_guards_something,
 );
 
@@ -318,70 +302,6 @@ async fn a_form_that_is_held_back_until_its_session_has_ended_is_refused(store: 
     assert_eq!(world.count("grants").await, 0);
 }
 
-async fn the_lost_phone_notice_outlasts_an_outage_and_a_restart(store: Backend) {
-    let mut world = World::without_gateway(store, None).await;
-    let node = Served::start(&mut world).await;
-    world.bank.set_unavailable(true);
-    let browser = world.browser(CUSTOMER);
-    let account = browser.open(&world.url("/account")).await.unwrap();
-    assert_eq!(browser.press(&account, "I lost my phone").await.unwrap().status, 200);
-    eventually("the failure was logged", async || log(&world).contains("customer.notice failed")).await;
-    assert!(log(&world).contains("the bank answered 503"));
-    drop(node);
-
-    // Webhooks are given up after three days.
-    world.advance("96h");
-    world.start_node().await;
-    world.start_node().await;
-    let attempts = attempts_to_send(&world, "phone_lost").await;
-    eventually("it was tried again", async || attempts_to_send(&world, "phone_lost").await > attempts).await;
-    world.bank.set_unavailable(false);
-    eventually("the bank took it", async || world.count("notices").await == 0).await;
-    assert_eq!(world.bank.notices(), [json!({ "customer_id": CUSTOMER, "event": "phone_lost" })]);
-    assert!(attempts_to_send(&world, "phone_lost").await >= world.asked_bank("POST /v1/notices"));
-}
-
-async fn the_bank_hears_once_that_staff_reset_the_keys(store: Backend) {
-    let world = World::start(store).await;
-    world.connect(CUSTOMER).await;
-    world.bank.set_unavailable(true);
-    as_staff(&world, "reset_keys").await;
-    as_staff(&world, "reset_keys").await;
-    assert_eq!(world.count("notices").await, 1);
-    eventually("the last one was tried", async || {
-        world.sql("SELECT COUNT(*) FROM notices WHERE attempts > 0").await == ["1"]
-    })
-    .await;
-    world.bank.set_unavailable(false);
-    eventually("the bank took it", async || world.count("notices").await == 0).await;
-    assert_eq!(world.bank.notices(), [json!({ "customer_id": CUSTOMER, "event": "keys_reset" })]);
-}
-
-async fn no_key_is_stored_when_the_notice_gets_an_error_in_a_200(store: Backend) {
-    let host = Host::start().await;
-    let mut world = World::without_gateway(store, None).await;
-    send_to_host(&world, &host, "/v1/notices");
-    let _node = Served::start(&mut world).await;
-    let browser = world.browser(CUSTOMER);
-    let account = browser.open(&world.url("/account")).await.unwrap();
-
-    for (reply, cause) in [
-        ("<html>Down for maintenance</html>", "one that is not JSON"),
-        (r#"{"error": {"code": "mailer_down"}}"#, "answered 200 with an error in the body"),
-        (r#"{"status": "failed", "message": "SMS gateway down"}"#, "with a status that is no success"),
-        (r#"{"status": "TIMEOUT"}"#, "with a status that is no success"),
-    ] {
-        host.put("/v1/notices", reply);
-        let page = browser.press(&account, "Add a passkey").await.unwrap();
-        assert_eq!((page.status, world.count("passkeys").await), (503, 0), "{reply}");
-        assert!(page.text().contains("We did not add that passkey"), "{}", page.text());
-        eventually("the cause was logged", async || log(&world).contains(cause)).await;
-    }
-    host.put("/v1/notices", r#"{"error": null, "id": "n-1"}"#);
-    browser.press(&account, "Add a passkey").await.unwrap();
-    assert_eq!(world.count("passkeys").await, 1);
-}
-
 async fn a_claim_that_can_pass_to_another_person_is_refused_at_start(store: Backend) {
     let mut world = World::without_gateway(store, None).await;
     let original = std::fs::read_to_string(world.sandbox.config_path()).unwrap();
@@ -416,7 +336,7 @@ async fn an_address_is_no_customer_id_under_any_claim(store: Backend) {
 }
 
 /// The bank's API takes every id for that of its first customer.
-fn accept_any_id(world: &World) {
+pub(crate) fn accept_any_id(world: &World) {
     let route = "route = \"GET /v1/customers/cust-1001\", query = { id = \"{customer.id}\" }";
     world.edit("catalog.toml", "route = \"GET /v1/customers/{customer.id}\"", route);
 }
@@ -440,7 +360,7 @@ async fn agents_that_were_connected_under_an_address_are_disconnected_at_start(s
 }
 
 /// A login that has the customer's id in the claim `number`, by the person whom the provider calls `sub`.
-fn holder(provider: &Provider<'_>, sub: &str) -> Value {
+pub(crate) fn holder(provider: &Provider<'_>, sub: &str) -> Value {
     with(with(provider.fresh(), "number", CUSTOMER), "sub", sub)
 }
 
@@ -488,88 +408,6 @@ async fn a_bank_that_never_reuses_ids_may_give_one_several_subjects(store: Backe
     let first = provider.connect(&holder(&provider, "by-password")).await;
     provider.connect(&holder(&provider, "by-app")).await;
     assert_eq!(first.accounts().await.status, 200);
-}
-
-fn allow_mediated_sign_in(world: &World, host: &Host) {
-    world.edit("procura.toml", "mediated = false", "mediated = true");
-    world.edit("procura.toml", "agent_ca = []", &format!("agent_ca = [{:?}]", host.certificate()));
-}
-
-pub(crate) async fn mediated_sign_in(world: &World, host: &Host, fields: &[(&str, &str)]) -> GatewayReply {
-    let agent = host.pair(world, "/agent.json", "private_key_jwt").agent;
-    let assertion = host.key.sign("JWT", &assertion_claims(world, &agent)).unwrap();
-    let grant_type = ("grant_type", "https://personalagentprotocol.org/grant/mediated-sign-in");
-    let params = [grant_type, ASSERTION_TYPE, ("client_assertion", &assertion), ("scope", "accounts:read")];
-    agent.oauth("/oauth/token", &[&params, fields].concat()).await.unwrap()
-}
-
-async fn mediated_sign_in_takes_no_address_for_a_customer_id(store: Backend) {
-    let (world, host) = start(store, |world, host| {
-        allow_mediated_sign_in(world, host);
-        accept_any_id(world);
-        send_to_host(world, host, "/v1/credential-checks");
-    })
-    .await;
-    for (id, error) in [("+15550100123", "access_denied"), (CUSTOMER, "")] {
-        host.put("/v1/credential-checks", json!({ "customer_id": id }));
-        let reply = mediated_sign_in(&world, &host, &[("username", "one"), ("password", "right")]).await;
-        assert_eq!(reply.error(), error, "{reply:?}");
-    }
-}
-
-async fn mediated_sign_in_adds_nothing_to_a_grant_that_is_full(store: Backend) {
-    let (world, host) = start(store, |world, host| {
-        allow_mediated_sign_in(world, host);
-        send_to_host(world, host, "/v1/credential-checks");
-    })
-    .await;
-    host.put("/v1/credential-checks", json!({ "customer_id": "cust-1001" }));
-    let sign_in =
-        async || mediated_sign_in(&world, &host, &[("username", "one"), ("password", "right")]).await;
-    assert_eq!(sign_in().await.status, 200);
-    let most = procura_rules::record::MAX_CORE_RECORDS;
-    world.sql(&format!("UPDATE chains SET core_count = {most} WHERE id IN (SELECT id FROM grants)")).await;
-    let refused = sign_in().await;
-    assert!(refused.at("/error_description").contains("connect it again"), "{refused:?}");
-}
-
-async fn a_password_counts_as_a_guess_however_the_bank_says_no(store: Backend) {
-    let (world, host) = start(store, |world, host| {
-        allow_mediated_sign_in(world, host);
-        send_to_host(world, host, "/v1/credential-checks");
-    })
-    .await;
-    for (username, reply) in [("one", r#"{"error": "no"}"#), ("two", "<html>Wrong password</html>")] {
-        host.put("/v1/credential-checks", reply);
-        let fields = [("username", username), ("password", "a guess")];
-        let replies = join_all((0..5).map(|_| mediated_sign_in(&world, &host, &fields))).await;
-        assert!(replies.iter().all(|reply| ![200, 429].contains(&reply.status)), "{replies:?}");
-        assert_eq!(mediated_sign_in(&world, &host, &fields).await.status, 429, "{reply}");
-    }
-}
-
-async fn mediated_sign_in_heeds_a_revocation_and_a_contested_id(store: Backend) {
-    let (world, host) = start(store, |world, host| {
-        set(world, "customer_claim = \"number\"");
-        allow_mediated_sign_in(world, host);
-    })
-    .await;
-    let provider = Provider::new(&world, &host);
-    let sign_in = async |fields: &[(&str, &str)]| mediated_sign_in(&world, &host, fields).await;
-    let password = ("password", "sandbox-password");
-
-    // The password was sent before staff stepped in, and the one-time code after.
-    let first_step = sign_in(&[("username", "cust-1002"), password]).await;
-    let staff_action = json!({ "customer": "cust-1002", "reason": "A stolen phone" });
-    world.api("administrator").act("disconnect_customer", staff_action).await;
-    let code = ("one_time_code", "123456");
-    assert_eq!(sign_in(&[("sign_in_id", first_step.at("/sign_in_id")), code]).await.error(), "access_denied");
-    let first_step = sign_in(&[("username", "cust-1002"), password]).await;
-    assert_eq!(sign_in(&[("sign_in_id", first_step.at("/sign_in_id")), code]).await.status, 200);
-
-    provider.connect(&holder(&provider, "alice")).await;
-    provider.log_in(&world.browser(CUSTOMER), &holder(&provider, "bob")).await;
-    assert_eq!(sign_in(&[("username", CUSTOMER), password]).await.error(), "access_denied");
 }
 
 async fn a_login_history_is_kept_only_while_it_guards_something(store: Backend) {

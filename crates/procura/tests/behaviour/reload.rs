@@ -10,10 +10,6 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::Uri;
 use futures_util::future::join_all;
-use procura_rules::record::Event;
-use procura_sandbox::agent::SandboxAgent;
-use procura_sandbox::{Sandbox, SandboxOptions};
-use procura_service::clock::Clock;
 use procura_service::keys::Keys;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -25,7 +21,6 @@ use tokio_util::sync::CancellationToken;
 use crate::bank_api::relayed;
 use crate::mandates::{keyed, limits};
 use crate::process::{Served, procura};
-use crate::untidy_bank::stalled;
 use crate::world::{Backend, Pair, World, eventually};
 
 on_both_stores!(
@@ -39,24 +34,24 @@ const REFUSED: &str = "the last good configuration stays in force";
 const LIST_ACCOUNTS: &str = "Lists the accounts that the customer has shared";
 
 /// The built binary, with its output in a file.
-struct Node {
+pub(crate) struct Node {
     process: Served,
     log: PathBuf,
 }
 
 impl Node {
-    fn spawn(directory: &Path, args: &[&str], log: &str) -> Self {
+    pub(crate) fn spawn(directory: &Path, args: &[&str], log: &str) -> Self {
         let log = directory.join(log);
         let file = File::create(&log).unwrap();
         let child = procura(directory, args).stdout(file.try_clone().unwrap()).stderr(file).spawn().unwrap();
         Self { process: Served(child), log }
     }
 
-    async fn start(world: &mut World) -> Self {
+    pub(crate) async fn start(world: &mut World) -> Self {
         Self { process: Served::start(world).await, log: world.dir.path().join("log") }
     }
 
-    fn signal(&self, name: &str) {
+    pub(crate) fn signal(&self, name: &str) {
         let line = format!("kill -{name} {}", self.process.0.id());
         assert!(Command::new("sh").args(["-c", &line]).status().unwrap().success());
     }
@@ -67,12 +62,12 @@ impl Node {
         whole.filter(|line| texts.iter().any(|text| line.contains(text))).map(str::to_owned).collect()
     }
 
-    async fn wait_for(&self, text: &str) {
+    pub(crate) async fn wait_for(&self, text: &str) {
         eventually(text, async || !self.lines_with(&[text]).is_empty()).await;
     }
 
     /// Sends SIGHUP, and returns the hash that is then in force, or else the error.
-    async fn reload(&self) -> Result<String, String> {
+    pub(crate) async fn reload(&self) -> Result<String, String> {
         let results = || self.lines_with(&[RELOADED, REFUSED]);
         let earlier = results().len();
         self.signal("HUP");
@@ -85,7 +80,7 @@ impl Node {
     }
 
     /// Returns whether it exited with status 0.
-    async fn exits(&mut self) -> bool {
+    pub(crate) async fn exits(&mut self) -> bool {
         let child = Mutex::new(&mut self.process.0);
         let status = || child.lock().unwrap().try_wait().unwrap();
         eventually("it exited", async || status().is_some()).await;
@@ -94,15 +89,15 @@ impl Node {
 }
 
 /// One TCP connection. Unlike an HTTP client, it would not hide a closed connection by opening another.
-struct KeptConnection(BufReader<TcpStream>);
+pub(crate) struct KeptConnection(pub(crate) BufReader<TcpStream>);
 
 impl KeptConnection {
-    async fn open(origin: &str) -> Self {
+    pub(crate) async fn open(origin: &str) -> Self {
         let port = origin.rsplit(':').next().unwrap();
         Self(BufReader::new(TcpStream::connect(format!("127.0.0.1:{port}")).await.unwrap()))
     }
 
-    async fn get(&mut self, path: &str, token: &str) -> u16 {
+    pub(crate) async fn get(&mut self, path: &str, token: &str) -> u16 {
         let request =
             format!("GET {path} HTTP/1.1\r\nhost: localhost\r\nauthorization: Bearer {token}\r\n\r\n");
         self.0.write_all(request.as_bytes()).await.unwrap();
@@ -347,105 +342,6 @@ async fn nodes_have_the_same_hash_only_while_they_have_the_same_files() {
     assert!(newer != with_new_secret && newer != hash_in_force(&world).await);
     first.reload().await.unwrap();
     assert_eq!(newer, hash_in_force(&world).await);
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_reload_is_no_way_round_a_limit_and_loses_no_count() {
-    let (mut world, relay) = relayed("timeout = \"30s\"").await;
-    world.edit("procura.toml", "registrations = 0", "registrations = 2");
-    world.edit("procura.toml", "grant_at_once = 0", "grant_at_once = 2");
-    world.edit("procura.toml", "signed_out_calls = 0", "signed_out_calls = 1");
-    let mut node = Node::start(&mut world).await;
-    let paused = world.connect("cust-1001").await;
-    let waiting = world.connect("cust-1002").await;
-    let stranger = SandboxAgent::public(&world.sandbox, "").unwrap();
-    assert_eq!(stranger.rest("list_products", &json!({})).await.unwrap().status, 200);
-    relay.answer("GET /v1/accounts", 429, &[("retry-after", "90")], "");
-    assert_eq!(paused.accounts().await.error(), "bank_unavailable");
-    relay.play(|seen| seen.line.starts_with("GET /v1/payees").then(stalled));
-    let start_call = |caller: Pair| tokio::spawn(async move { caller.call("list_payees", &json!({})).await });
-    let under_way = [waiting.clone(), waiting.clone()].map(start_call);
-    eventually("the calls were with the bank", async || relay.seen("GET /v1/payees").len() == 2).await;
-    assert_eq!(stranger.rest("list_products", &json!({})).await.unwrap().status, 429);
-
-    node.reload().await.unwrap();
-    assert!(SandboxAgent::register(&world.sandbox, "A third").await.is_err());
-    assert_eq!(waiting.accounts().await.error(), "rate_limited");
-    assert_eq!(paused.accounts().await.error(), "bank_unavailable");
-
-    world.edit("procura.toml", "registrations = 2", "registrations = 3");
-    world.edit("procura.toml", "grant_at_once = 2", "grant_at_once = 1");
-    node.reload().await.unwrap();
-    assert_eq!(waiting.accounts().await.error(), "rate_limited");
-    assert!(SandboxAgent::register(&world.sandbox, "A third").await.is_ok());
-
-    under_way.iter().for_each(|call| call.abort());
-    node.signal("TERM");
-    assert!(node.exits().await);
-    let records = world.read().await.records_in_write_order(i64::MIN, u32::MAX).await.unwrap();
-    let mut events = records.iter().filter_map(|placed| Some(placed.record.entry().unwrap()?.event));
-    assert!(events.any(|event| matches!(event, Event::Tally { calls: 1, .. })));
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn a_new_limit_on_connections_counts_those_that_are_open() {
-    let mut world = World::without_gateway(Backend::Sqlite, None).await;
-    world.sandbox.release_port();
-    let node = Node::spawn(world.dir.path(), &["serve"], "log");
-    node.wait_for("serving").await;
-    let mut older = KeptConnection::open(&world.sandbox.url).await;
-    assert_eq!(older.get("/healthz", "none").await, 200);
-    world.edit("procura.toml", "connections_per_address = 2048", "connections_per_address = 1");
-    node.reload().await.unwrap();
-    // A connection is not closed to make room until it has been idle for a moment.
-    sleep(Duration::from_millis(200)).await;
-
-    assert_eq!(KeptConnection::open(&world.sandbox.url).await.get("/healthz", "none").await, 200);
-    let closed = tokio::time::timeout(Duration::from_secs(10), older.0.read(&mut [0])).await;
-    assert_eq!(closed.unwrap().unwrap(), 0);
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn both_listeners_take_a_new_certificate_and_the_banks_client_a_new_root() {
-    let dir = TempDir::new().unwrap();
-    let data = dir.path().to_owned();
-    let options =
-        SandboxOptions { port: 0, data, database: None, tls: true, trust_ca: None, clock: Clock::system() };
-    let mut sandbox = Sandbox::start_bank(options).await.unwrap();
-    sandbox.release_port();
-    let node = Node::spawn(dir.path(), &["serve"], "log");
-    node.wait_for("serving").await;
-    let client = || sandbox.http().unwrap().build().unwrap();
-    let statuses = async |client: &reqwest::Client| {
-        let urls =
-            [format!("{}/api/list_products", sandbox.url), format!("{}/metrics", sandbox.back_office_url)];
-        let get = async |url| {
-            let reply = client.get(url).send().await.ok()?;
-            let status = reply.status().as_u16();
-            reply.bytes().await.ok().map(|_| status)
-        };
-        join_all(urls.map(get)).await
-    };
-    let connected = client();
-    let with_old_root = client();
-    assert_eq!(statuses(&connected).await, [Some(200); 2]);
-
-    let new = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
-    fs::write(dir.path().join("tls/certificate.pem"), new.cert.pem()).unwrap();
-    assert!(node.reload().await.unwrap_err().contains("certificate.pem"), "it is not the key's certificate");
-    assert_eq!(statuses(&client()).await, [Some(200); 2]);
-
-    fs::write(dir.path().join("tls/key.pem"), new.signing_key.serialize_pem()).unwrap();
-    node.reload().await.unwrap();
-    assert_eq!(statuses(&with_old_root).await, [None; 2]);
-    // This client cannot make a new connection, so these are the ones that it had.
-    assert_eq!(statuses(&connected).await, [Some(200); 2]);
-
-    // The bank still has the old certificate, which the gateway now stops trusting.
-    fs::write(sandbox.ca_path().unwrap(), new.cert.pem()).unwrap();
-    assert_eq!(statuses(&client()).await, [Some(200); 2]);
-    node.reload().await.unwrap();
-    assert!(matches!(statuses(&client()).await[..], [Some(502 | 503), Some(200)]));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

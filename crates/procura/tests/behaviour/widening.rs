@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use crate::bank_app::BackEnd;
 use crate::evidence::STAFF;
 use crate::host::Host;
-use crate::login_safety::mediated_sign_in;
 use crate::mandates::{keyed, limits};
+use crate::mediated_sign_in::mediated_sign_in;
 use crate::world::{ALL_SCOPES, Backend, Pair, World, payment, with};
 
 on_both_stores!(
