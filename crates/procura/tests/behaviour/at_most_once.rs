@@ -16,14 +16,19 @@ fn without_find(world: &World) {
     world.edit("catalog.toml", "\nfind.", "\n# find.");
 }
 
-/// Signs a payment whose first attempt fails unclearly, with the bank then down so that recovery waits.
-async fn leave_unknown(world: &World, pair: &Pair) -> GatewayReply {
-    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
+/// Signs a payment whose first attempt fails unclearly, with the bank then down so that recovery waits. Returns the
+/// agent's first answer and the number of attempts so far, which is one unless the machine stalled.
+async fn leave_unknown(world: &World, pair: &Pair) -> (GatewayReply, usize) {
+    // A payment is sent again within seconds, so every attempt must fail until the bank is down.
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     let asked = pair.propose("pay_payee", &payment("10.00")).await;
     let signature = pair.signature(&asked).await;
     pair.customer.http.post(signature.action.clone()).form(&signature.fields).send().await.unwrap();
     world.bank.set_unavailable(true);
-    asked
+    // An attempt that has already begun may still be on its way to the bank.
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    world.bank.clear_faults();
+    (asked, world.asked_bank(SEND))
 }
 
 /// Gives recovery several turns.
@@ -190,34 +195,34 @@ async fn a_refused_second_attempt_proves_nothing(store: Backend) {
 async fn nothing_is_sent_again_once_the_bank_has_forgotten_the_key(store: Backend) {
     let world = World::start(store).await;
     let mut pair = world.connect("cust-1001").await;
-    let asked = leave_unknown(&world, &pair).await;
+    let (asked, sent) = leave_unknown(&world, &pair).await;
     world.advance("24h");
     let_recovery_run(&world).await;
     pair.agent.refresh().await.unwrap();
-    assert_eq!((pair.status(&asked).await.as_str(), world.asked_bank(SEND)), ("unknown", 1));
+    assert_eq!((pair.status(&asked).await.as_str(), world.asked_bank(SEND)), ("unknown", sent));
 }
 
 async fn nothing_is_sent_again_after_the_customer_has_stepped_in(store: Backend) {
     for button in ["Disconnect", "I lost my phone"] {
         let world = World::start(store).await;
         let pair = world.connect("cust-1001").await;
-        leave_unknown(&world, &pair).await;
+        let (_, sent) = leave_unknown(&world, &pair).await;
         pair.press(button).await;
         let_recovery_run(&world).await;
-        assert_eq!(world.asked_bank(SEND), 1, "{button}");
+        assert_eq!(world.asked_bank(SEND), sent, "{button}");
     }
 }
 
 async fn nothing_is_sent_again_for_a_customer_who_is_now_frozen(store: Backend) {
     let world = World::start(store).await;
     let pair = world.connect("cust-1001").await;
-    let asked = leave_unknown(&world, &pair).await;
+    let (asked, sent) = leave_unknown(&world, &pair).await;
     world
         .bank
         .change_customer("cust-1001", CustomerChange { status: Some(CustomerStatus::Frozen), flagged: None })
         .unwrap();
     let_recovery_run(&world).await;
-    assert_eq!((pair.status(&asked).await.as_str(), world.asked_bank(SEND)), ("unknown", 1));
+    assert_eq!((pair.status(&asked).await.as_str(), world.asked_bank(SEND)), ("unknown", sent));
 }
 
 async fn a_payment_signed_while_the_bank_is_down_goes_when_it_is_back(store: Backend) {

@@ -76,10 +76,14 @@ async fn read_only_stops_every_write_at_once(store: Backend) {
     let lost = keyed("2.00");
     let signature = pair.signature(&waiting).await;
     assert_eq!(far.call("pay_payee", &paid).await.at("/status"), "performed");
-    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
+    // A payment is sent again within seconds, so every attempt must fail until the switch is on.
+    world.bank.queue_fault(WriteFault::FailBefore, 100).unwrap();
     assert_eq!(far.call("pay_payee", &lost).await.at("/status"), "unknown");
 
     api.act("read_only", json!({ "on": true })).await;
+    // An attempt that began before the switch may still be on its way to the bank.
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    world.bank.clear_faults();
     let sent = world.asked_bank("POST /v1/payments");
     for (action, arguments) in [
         ("pay_payee", keyed("3.00")),
