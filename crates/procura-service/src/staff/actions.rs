@@ -49,8 +49,9 @@ impl StaffActionOutcome {
     pub(super) fn waiting(request: &WaitingRequest, rules: &Rules) -> Self {
         let WaitingRequest { id, change, lapses_at, .. } = request;
         let message = format!(
-            "Nothing has changed yet. {id} waits for a second person until {}: {change}.",
-            rules.moment(*lapses_at)
+            "Nothing has changed yet. {id} waits for a second person until {}: {}.",
+            rules.moment(*lapses_at),
+            change.describe(&rules.time_zone)
         );
         Self { message, dispute: None, request: Some(id.clone()) }
     }

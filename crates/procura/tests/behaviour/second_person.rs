@@ -97,6 +97,18 @@ async fn lost_payment(world: &World) -> String {
     id_of(&pair.pay(&payment("10.00")).await).to_string()
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_verifications_end_is_shown_on_the_banks_clocks() {
+    let world = start(Backend::Sqlite).await;
+    let members = with(verification(&world, "agent.example"), "reason", "Case 17");
+    let asked = world.api("maker").post("verify", members).await;
+    let listed = world.api("viewer").get("requests").await;
+    for text in [asked.at("/message"), listed.at("/requests/0/what")] {
+        let (_, until) = text.split_once("”, until ").unwrap();
+        assert!(until.contains(" EST") || until.contains(" EDT"), "{text}");
+    }
+}
+
 async fn each_listed_action_waits_and_both_names_are_recorded(store: Backend) {
     let world = start(store).await;
     let operation = lost_payment(&world).await;

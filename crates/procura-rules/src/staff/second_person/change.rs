@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use crate::agent::{RegistryChange, TermsTarget, VerifiedBy};
@@ -133,11 +134,13 @@ impl GuardedChange {
             Self::Erase { customer } => format!("records {customer}"),
         }
     }
-}
 
-/// Says what would be done, with every value that would be stored.
-impl fmt::Display for GuardedChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    /// Says what would be done, with every value that would be stored. Times are on the clocks of `zone`.
+    pub fn describe(&self, zone: &TimeZone) -> String {
+        fmt::from_fn(|f| self.write_description(zone, f)).to_string()
+    }
+
+    fn write_description(&self, zone: &TimeZone, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let with = |reference: &Option<String>| {
             reference
                 .as_ref()
@@ -145,7 +148,7 @@ impl fmt::Display for GuardedChange {
                 .unwrap_or_default()
         };
         match self {
-            Self::Registry(change) => describe_registry_change(change, f),
+            Self::Registry(change) => describe_registry_change(change, zone, f),
             Self::Settle { operation, customer, outcome, reference, .. } => {
                 write!(f, "Settle {operation} of {customer} as {outcome}{}", with(reference))
             }
@@ -158,11 +161,22 @@ impl fmt::Display for GuardedChange {
     }
 }
 
-fn describe_registry_change(change: &RegistryChange, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+/// Says what [`GuardedChange::describe`] does, with times in UTC.
+impl fmt::Display for GuardedChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write_description(&TimeZone::UTC, f)
+    }
+}
+
+fn describe_registry_change(
+    change: &RegistryChange,
+    zone: &TimeZone,
+    f: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
     match change {
         RegistryChange::Verify { domain, operator } => {
             let lei = operator.lei.as_ref().map_or_else(|| "no LEI".to_owned(), |lei| format!("LEI {lei}"));
-            let until = text::moment(operator.until);
+            let until = text::local_moment(operator.until, zone);
             write!(
                 f,
                 "Verify {domain} as “{}”, with {lei} and the contact “{}”",

@@ -1,6 +1,7 @@
 //! The requests that wait for a second person.
 
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use procura_rules::agent::AgentName;
 use procura_rules::staff::{GuardedChange, WaitingRequest};
 use procura_rules::{CustomerId, OperationId, StaffRequestId};
@@ -55,17 +56,19 @@ impl StaffViews {
     /// The requests that wait for a second person.
     pub async fn requests(&self, page: PageRequest) -> Result<RequestList, StaffError> {
         let (requests, page) = page.cut(self.store.read().await?.staff_requests(self.clock.now()).await?, 0);
-        Ok(RequestList { requests: requests.into_iter().map(RequestRow::of).collect(), page })
+        let zone = self.zone();
+        let requests = requests.into_iter().map(|request| RequestRow::of(request, &zone)).collect();
+        Ok(RequestList { requests, page })
     }
 }
 
 impl RequestRow {
-    fn of(request: WaitingRequest) -> Self {
+    fn of(request: WaitingRequest, zone: &TimeZone) -> Self {
         let change = &request.change;
         Self {
             id: request.id.clone(),
             action: change.action(),
-            what: change.to_string(),
+            what: change.describe(zone),
             present: request.present.clone(),
             agent: if let GuardedChange::Registry(change) = change { change.agent() } else { None },
             customer: change.customer().cloned(),
