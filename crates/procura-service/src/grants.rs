@@ -1,6 +1,7 @@
 //! A customer's grants, and taking authority away. Each change is one transaction, and holds on every node once it
 //! has returned.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -52,13 +53,27 @@ impl Grants {
         Ok(self.store.read().await?.ended_grants(customer, limit).await?)
     }
 
-    /// All of the customer's grants that have ended or expired, the latest to do so first.
-    pub async fn past(&self, customer: &CustomerId) -> Result<Vec<Grant>, ServiceError> {
+    /// Up to `limit` of the customer's grants that have ended or expired, after the latest `skipped`, and how many they
+    /// have in all. The store sorts ended grants by when they were closed, so one that had expired before that counts
+    /// from its closing too.
+    pub async fn past(
+        &self,
+        customer: &CustomerId,
+        skipped: usize,
+        limit: usize,
+    ) -> Result<(Vec<Grant>, usize), ServiceError> {
         let now = self.clock.now();
-        let mut grants = self.store.read().await?.grants(customer).await?;
+        let mut store = self.store.read().await?;
+        let mut grants = store.open_grants(customer).await?;
         grants.retain(|grant| !grant.is_live(now));
-        grants.sort_by_key(|grant| std::cmp::Reverse(grant.ends_at()));
-        Ok(grants)
+        let expired = grants.len();
+        // Any number of the expired grants may come before the page, so it may begin that much earlier among the ended.
+        let offset = skipped.saturating_sub(expired);
+        let (ended, count) =
+            store.page_of_ended_grants(customer, offset, limit.saturating_add(expired)).await?;
+        grants.extend(ended);
+        grants.sort_by_key(|grant| Reverse(grant.ended_at.unwrap_or(grant.expires_at).as_millisecond()));
+        Ok((grants.into_iter().skip(skipped - offset).take(limit).collect(), expired + count))
     }
 
     /// The grant under which this agent acts for this customer now, if it is connected.

@@ -43,9 +43,8 @@ pub(super) async fn read(
 ) -> Result<(Vec<PastAgent>, usize), ServiceError> {
     let rules = &gateway.rules();
     let now = gateway.now();
-    let grants = gateway.services.grants.past(customer).await?;
-    let count = grants.len();
-    let shown = grants.into_iter().skip(skipped).take(limit).map(|grant| PastAgent {
+    let (grants, count) = gateway.services.grants.past(customer, skipped, limit).await?;
+    let shown = grants.into_iter().map(|grant| PastAgent {
         agent: AgentView::of(rules, &grant.agent, now),
         connected_on: day(rules, grant.connected_at),
         ended_on: day(rules, grant.ends_at()),

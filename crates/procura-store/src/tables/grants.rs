@@ -75,6 +75,25 @@ impl Connection {
         self.bodies("grants", query(sql).bind(customer.as_str()).bind(i64::from(limit))).await
     }
 
+    /// Up to `limit` of the customer's ended grants after the `offset` most recently ended, and how many they have in all.
+    pub async fn page_of_ended_grants(
+        &mut self,
+        customer: &CustomerId,
+        offset: usize,
+        limit: usize,
+    ) -> Result<(Vec<Grant>, usize)> {
+        let [offset, limit] = [offset, limit].map(|rows| i64::from(u32::try_from(rows).unwrap_or(u32::MAX)));
+        let page = "SELECT body, id FROM grants WHERE customer = $1 AND ended_at IS NOT NULL \
+                    ORDER BY ended_at DESC, id LIMIT $2 OFFSET $3";
+        let page = query(page).bind(customer.as_str()).bind(limit).bind(offset);
+        let count = "SELECT COUNT(*) FROM grants WHERE customer = $1 AND ended_at IS NOT NULL";
+        let count = query(count).bind(customer.as_str());
+        let [page, mut count] = self.rows_of_each([Some(page), Some(count)]).await?;
+        let grants = page.iter().map(|row| body("grants", row, 0)).collect::<Result<_>>()?;
+        let count = number(&count.pop().unwrap_or_default(), 0)?;
+        Ok((grants, usize::try_from(count).unwrap_or_default()))
+    }
+
     /// Every grant of a customer's, oldest first.
     pub async fn grants(&mut self, customer: &CustomerId) -> Result<Vec<Grant>> {
         let mut grants = self.open_grants(customer).await?;

@@ -11,6 +11,7 @@ on_both_stores!(
     refusals_and_payments_are_found_by_the_banks_days,
     paging_shows_each_call_once,
     every_past_agent_can_be_reached,
+    past_agents_are_read_a_page_at_a_time_with_the_expired_in_their_places,
     the_account_page_says_who_is_signed_in_even_while_the_bank_is_down
 );
 
@@ -96,6 +97,43 @@ async fn every_past_agent_can_be_reached(store: Backend) {
         oldest.contains("26 to 27 of 27") && oldest.contains("Errand 1.") && !oldest.contains("Older"),
         "{oldest}"
     );
+}
+
+async fn past_agents_are_read_a_page_at_a_time_with_the_expired_in_their_places(store: Backend) {
+    let world = World::start(store).await;
+    let mut expired = world.pair("cust-1001").await;
+    expired.sign_in("accounts:read", |form| _ = form.set("purpose", "Errand 3.")).await;
+    let mut pair = world.pair("cust-1001").await;
+    for number in 1..=7 {
+        if number == 3 {
+            let grants = world
+                .read()
+                .await
+                .open_grants(&procura_rules::CustomerId::parse("cust-1001").unwrap())
+                .await
+                .unwrap();
+            world.advance(&format!("{}s", grants[0].expires_at.duration_since(world.now()).as_secs() + 60));
+            continue;
+        }
+        pair.sign_in("accounts:read", |form| _ = form.set("purpose", &format!("Errand {number}."))).await;
+        pair.call("disconnect", &json!({})).await;
+    }
+    for skipped in 0..=8 {
+        let page = pair.open(&world.url(&format!("/account/past?after={skipped}"))).await.text();
+        let shown =
+            Vec::from_iter(page.split("Errand ").skip(1).map(|rest| rest[..1].parse::<u8>().unwrap()));
+        assert_eq!(shown, Vec::from_iter((1..=7).rev().skip(skipped)), "{page}");
+    }
+
+    // A page that reads no more than it shows never meets this row, which is older than all the others.
+    world
+        .sql(
+            "INSERT INTO grants (id, customer, agent, name, connected_at, ended_at, body) \
+             VALUES ('unreadable', 'cust-1001', 'gone', 'gone', 1, 2, '')",
+        )
+        .await;
+    let account = pair.account().await.text();
+    assert!(account.contains("Errand 7.") && account.contains("See all 8"), "{account}");
 }
 
 async fn the_account_page_says_who_is_signed_in_even_while_the_bank_is_down(store: Backend) {
