@@ -59,7 +59,7 @@ struct AddedRecord {
 
 impl PackageBuilder {
     /// Starts the package that `export` describes. `seal` opens the identity proofs that it must disclose.
-    pub fn new(details: BankDetails, customer: CustomerId, export: Export, seal: SealKey) -> Self {
+    pub fn new(details: BankDetails, customer: Option<CustomerId>, export: Export, seal: SealKey) -> Self {
         let BankDetails { bank, origin, regulation_e } = details;
         let manifest = Manifest {
             format: FORMAT,
@@ -86,7 +86,7 @@ impl PackageBuilder {
         }
     }
 
-    /// The chains that the package must hold: the customer's, and then each grant's.
+    /// The chains that the package must hold: the customer's and then each grant's, or an application's alone.
     pub fn chains(&self) -> Vec<Chain> {
         self.manifest.chains().collect()
     }
@@ -137,6 +137,12 @@ impl PackageBuilder {
         }
         if let Some(entry) = record.entry().map_err(|error| fault(&error))? {
             let kind: RecordKind = entry.event.kind();
+            if let Event::Applied { operation, signed } = &entry.event {
+                let details = signed.details(operation, &self.seal);
+                let details = details.ok_or_else(|| fault(&"seal.key is not the key that sealed it"))?;
+                let text = serde_json::to_string_pretty(&details).map_err(|error| fault(&error))?;
+                self.write(manifest::identity_name(chain, number), escape_invisible(&text).as_bytes())?;
+            }
             match &entry.event {
                 Event::Export(export) if *export == self.manifest.export => {
                     self.to_prove.push((chain.clone(), number));

@@ -10,7 +10,8 @@ use procura_rules::dispute::{CustomerDisputes, Export, PackageSubject};
 use crate::bank_time::BankTime;
 use crate::manifest::{CHECKPOINT, MANIFEST, Manifest, WITNESSED};
 use crate::replay::{
-    CheckedIdentityProof, CustomerKeyHistory, GrantHistory, OperationHistory, PackageReader, VerifiedChain,
+    ApplicationHistory, CheckedIdentityProof, CustomerKeyHistory, GrantHistory, OperationHistory,
+    PackageReader, VerifiedChain,
 };
 use crate::{BankKeys, Judgement, KeyPurpose, PackageFault, PackageFiles, finding};
 
@@ -26,6 +27,8 @@ pub(crate) struct ExaminedPackage<'m> {
     /// The customer's chain, and then each grant's.
     pub(crate) chains: Vec<VerifiedChain>,
     pub(crate) histories: Vec<GrantHistory>,
+    /// Present in the package of an application, which has one chain and no grant.
+    pub(crate) application: Option<ApplicationHistory>,
     pub(crate) disputes: CustomerDisputes,
     pub(crate) identities: Vec<CheckedIdentityProof>,
     /// The findings on the operations that the package is about, oldest first.
@@ -51,24 +54,29 @@ impl<'m> ExaminedPackage<'m> {
         let chains =
             manifest.chains().map(|chain| VerifiedChain::read(chain, manifest, &checkpoint, &mut reader));
         let chains = chains.collect::<Result<Vec<_>, _>>()?;
-        let Some((own, grants @ [_, ..])) = chains.split_first() else {
-            return Err(PackageFault::new(MANIFEST, "it names no grant"));
-        };
-
         let time = BankTime::of(manifest.regulation_e.as_ref());
+        let mut application = None;
+        let (own, grants) = match (&manifest.export.subject, chains.as_slice(), &manifest.customer) {
+            (PackageSubject::Application(id), [own], None) => {
+                application = Some(ApplicationHistory::replay(id, own, keys, &mut reader)?);
+                (own, [].as_slice())
+            }
+            (PackageSubject::Application(_), ..) => {
+                return Err(PackageFault::new(MANIFEST, "an application has no customer and no grant"));
+            }
+            (_, [own, grants @ ..], Some(_)) if !grants.is_empty() => (own, grants),
+            _ => return Err(PackageFault::new(MANIFEST, "it names no grant")),
+        };
         let customer_keys = CustomerKeyHistory::read(own, &time)?;
         let export = &manifest.export;
         let mut histories = Vec::new();
         let mut identities = Vec::new();
         for chain in grants {
             let history = GrantHistory::replay(chain, &export.subject, &customer_keys, keys)?;
-            identities.extend(CheckedIdentityProof::read_all(
-                chain,
-                &history,
-                export.withholds_identity,
-                keys,
-                &mut reader,
-            )?);
+            let subjects =
+                history.operations.values().filter(|it| it.is_subject && !export.withholds_identity);
+            let needed = subjects.filter_map(|recorded| recorded.proof).collect();
+            identities.extend(CheckedIdentityProof::read_all(chain, &needed, keys, &mut reader)?);
             histories.push(history);
         }
         let disputes = disputes_in(&histories);
@@ -86,6 +94,7 @@ impl<'m> ExaminedPackage<'m> {
             checkpoint,
             witnessed,
             histories,
+            application,
             disputes,
             identities,
             judgements,

@@ -121,6 +121,7 @@ fn signatures_in_records(package: &ExaminedPackage<'_>, keys: &BankKeys) -> Opti
     let mut outside = entries.filter_map(|entry| {
         let (purpose, jws) = match &entry.event {
             Event::Revision { jws, .. } | Event::Receipt { jws, .. } => (KeyPurpose::Revision, jws.as_str()),
+            Event::Applied { signed, .. } => (KeyPurpose::Revision, signed.jws.as_str()),
             Event::Intent { layers, .. } => (KeyPurpose::Intent, layers.layer1.split('~').next()?),
             _ => return None,
         };

@@ -39,8 +39,9 @@ pub struct Manifest {
     pub bank: String,
     /// The gateway's address.
     pub origin: String,
-    /// The customer whose records these are.
-    pub customer: CustomerId,
+    /// The customer whose records these are. The package of an application has none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub customer: Option<CustomerId>,
     /// What was asked for. Each chain in the package ends with a record of this same export.
     pub export: Export,
     /// The bank's business days and time zone, or `None` if it has set none.
@@ -68,7 +69,11 @@ pub(crate) struct DisclosedIdentity {
 
 /// A customer's id may hold anything, so it is in no name.
 fn folder(chain: &Chain) -> &str {
-    if let Chain::Grant(id) = chain { id.as_str() } else { "customer" }
+    match chain {
+        Chain::Grant(id) => id.as_str(),
+        Chain::Application(id) => id.as_str(),
+        _ => "customer",
+    }
 }
 
 pub(crate) fn records_name(chain: &Chain) -> String {
@@ -88,7 +93,10 @@ pub(crate) fn identity_name(chain: &Chain, number: i64) -> String {
 /// vouched for by the record after it, and has a proof of its own where the package skips that one.
 pub(crate) fn needs_inclusion(kind: RecordKind) -> bool {
     kind.class() == RecordClass::Authority
-        || matches!(kind, RecordKind::Approval | RecordKind::AppApproval | RecordKind::Attempt)
+        || matches!(
+            kind,
+            RecordKind::Approval | RecordKind::AppApproval | RecordKind::Applied | RecordKind::Attempt
+        )
 }
 
 /// Whether a record is part of what was asked for.
@@ -97,14 +105,17 @@ pub(crate) fn is_about(subject: &PackageSubject, entry: &RecordEntry) -> bool {
         PackageSubject::Operations(ids) => entry.event.operation().is_some_and(|id| ids.contains(&id)),
         PackageSubject::Session(sid) => entry.session.as_ref().is_some_and(|session| session.sid == *sid),
         PackageSubject::Grant => matches!(entry.chain(), Chain::Grant(_)),
+        PackageSubject::Application(_) => matches!(entry.chain(), Chain::Application(_)),
     }
 }
 
 impl Manifest {
     pub(crate) fn chains(&self) -> impl Iterator<Item = Chain> {
-        [Chain::Customer(self.customer.clone())]
-            .into_iter()
-            .chain(self.export.grants.iter().cloned().map(Chain::Grant))
+        let first = match &self.export.subject {
+            PackageSubject::Application(id) => Some(Chain::Application(id.clone())),
+            _ => self.customer.clone().map(Chain::Customer),
+        };
+        first.into_iter().chain(self.export.grants.iter().cloned().map(Chain::Grant))
     }
 
     /// Lists the members as they now are, and adds itself and its signature to them.

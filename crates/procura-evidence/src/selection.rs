@@ -32,7 +32,7 @@ impl Selection {
         if record.is_core() {
             let before = match subject {
                 _ if !is_subject => 0,
-                PackageSubject::Operations(_) => BEFORE_AN_OPERATION,
+                PackageSubject::Operations(_) | PackageSubject::Application(_) => BEFORE_AN_OPERATION,
                 PackageSubject::Session(_) | PackageSubject::Grant => BEFORE_ONE_OF_MANY,
             };
             self.numbers.extend((record.number - before).max(1)..=record.number);

@@ -7,6 +7,7 @@ use std::num::NonZeroU32;
 
 use jiff::Timestamp;
 use procura_formats::log::WitnessKey;
+use procura_rules::OperationId;
 
 use crate::bank_time::BankTime;
 use crate::examine::ExaminedPackage;
@@ -27,6 +28,8 @@ pub struct VerifiedPackage {
     pub unchecked_edition: Option<NonZeroU32>,
     /// The findings on the operations that the package is about, oldest first.
     pub judgements: Vec<Judgement>,
+    /// In the package of an application: its id, and what was signed, by whom, and what became of it.
+    pub application: Option<(OperationId, Vec<String>)>,
     /// What is proven, what rests on the bank's word, and what is missing.
     pub summary: EvidenceSummary,
     /// What the keys' periods and the witnesses give a resolver cause to doubt.
@@ -61,6 +64,9 @@ impl VerifiedPackage {
         };
         if !self.cautions.is_empty() {
             section("Caution".to_owned(), &self.cautions);
+        }
+        if let Some((id, finding)) = &self.application {
+            section(format!("{id}: {}", report::APPLICATION_FINDING), finding);
         }
         for Judgement { operation, summary, finding, reasons, .. } in &self.judgements {
             section(
@@ -122,12 +128,21 @@ pub fn verify_as(
     let sightings = Sightings::of(&package, witnesses)?;
     let periods = key_periods::check(&package, members, keys, sightings.as_ref(), differing.is_none())?;
     let mut summary = summarize(&package);
-    package.identities.iter().for_each(|identity| summary.add_identity(&package.time, identity));
+    let applicant = package.application.iter().map(|application| &application.identity);
+    package
+        .identities
+        .iter()
+        .chain(applicant)
+        .for_each(|identity| summary.add_identity(&package.time, identity));
     summary.proven.extend(periods.proven);
     let mut verified = VerifiedPackage {
         bank: manifest.bank.clone(),
         made_at: package.made_at,
         unchecked_edition: differing.map(|_| manifest.edition),
+        application: package
+            .application
+            .as_ref()
+            .map(|it| (it.terms.operation_id.clone(), it.finding(&package.time))),
         judgements: package.judgements.clone(),
         summary,
         cautions: periods.cautions,

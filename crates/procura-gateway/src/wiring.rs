@@ -76,7 +76,7 @@ fn http_state(
 pub(crate) fn router(gateway: &Gateway) -> Router {
     let with_tokens = mcp::routes()
         .merge(rest::routes())
-        .merge(pap::routes())
+        .merge(pap::routes(gateway))
         .route_layer(from_fn_with_state(gateway.clone(), middleware::routes_with_tokens));
     let without_tokens = oauth::routes()
         .merge(rest::documents())

@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use procura_formats::x401;
-use procura_rules::proof::ProofRequester;
+use procura_rules::proof::{ProofRequester, ProofSubject};
 use procura_rules::{Caller, Refusal};
 use procura_service::proofs::ProofFailure;
 use procura_service::urls::PROOF_RESULTS_PATH;
@@ -45,16 +45,19 @@ pub(crate) async fn proof_headers(
     refusal: &Refusal,
 ) -> Result<HeaderMap, Refusal> {
     let mut headers = HeaderMap::new();
-    let (Some(wanted), Some(access)) = (refusal.wanted_proof(), caller.access()) else {
-        return Ok(headers);
+    let Some(wanted) = refusal.wanted_proof() else { return Ok(headers) };
+    let (subject, asked_by) = match (wanted.application.clone(), caller.access()) {
+        (Some(application), _) => (ProofSubject::Applicant { application }, ProofRequester::ApplicantsAgent),
+        (None, Some(access)) => (
+            ProofSubject::Customer {
+                grant: access.grant.id.clone(),
+                customer: access.grant.customer.clone(),
+            },
+            ProofRequester::Agent { family: access.family.id.clone(), session: caller.session.clone() },
+        ),
+        (None, None) => return Ok(headers),
     };
-    let asked_by =
-        ProofRequester::Agent { family: access.family.id.clone(), session: caller.session.clone() };
-    let request = gateway
-        .node
-        .proofs
-        .ask(&access.grant.id, &access.grant.customer, &wanted.requirement, asked_by)
-        .await?;
+    let request = gateway.node.proofs.ask(subject, &wanted.requirement, asked_by).await?;
     let payload = x401::encode(&gateway.node.proofs.payload(&request.openid4vp, &wanted.requirement));
     headers.insert(PROOF_REQUEST, payload.try_into().map_err(|_| Refusal::unavailable())?);
     if let Some(result) = wanted.fault.and_then(result_header) {

@@ -80,6 +80,11 @@ random_identifier!(
     "op_"
 );
 random_identifier!(
+    /// The id of a conversation between an agent and the bank.
+    ConversationId,
+    "cnv_"
+);
+random_identifier!(
     /// The id of a dispute.
     DisputeId,
     "dispute_"

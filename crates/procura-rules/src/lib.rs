@@ -15,10 +15,11 @@
 //!    [`token`]s and [`session`]s, and the [`widening`] of a sign-in; the `customer`, and their [`passkey`]s and [`app_key`]s; the `channel` and the
 //!    `arguments` of a call, with `normalize`, which brings them to one spelling; and `rules`, where [`Rules`] holds all of the bank's settings.
 //! 4. **Evidence**: the `terms` that a customer signs, with their [`intent`] layers and identity [`proof`]s;
-//!    [`dispute`]s and [`regulation_e`]; what [`staff`] can do; the [`record`]s that tell of all these, and their
+//!    [`dispute`]s and [`regulation_e`]; [`conversation`]s; what [`staff`] can do; the [`record`]s that tell of all these, and their
 //!    [`retention`].
 //! 5. **Operations**: work at the [`bank`], which is `cleared` only together with its record; the life of an
-//!    [`operation`]; and the standing [`mandate`]s that some operations make.
+//!    [`operation`]; the standing [`mandate`]s that some operations make; and the [`application`]s of those who
+//!    are not customers yet.
 //! 6. **Decisions**: `decide` takes an agent's call through all of the above.
 //!
 //! The types of a private module are exported here, or by the module that callers use them with. So the terms of a
@@ -28,12 +29,14 @@
 
 pub mod agent;
 pub mod app_key;
+pub mod application;
 mod arguments;
 pub mod bank;
 pub mod catalog;
 mod channel;
 mod cleared;
 pub mod consent;
+pub mod conversation;
 mod customer;
 mod decide;
 pub mod dispute;
@@ -71,17 +74,18 @@ pub use crate::catalog::{Catalog, Effect, ScopeInfo, Tool};
 pub use crate::channel::Channel;
 pub use crate::cleared::Cleared;
 pub use crate::decide::{
-    AccessQuery, AccessRequestCall, Answer, ApprovalPrompt, BankRead, Call, CallResult, Caller, Cancellation,
-    CancellationDecision, Decision, Disconnection, LookupResults, Lookups, MandateQuery, OperationListing,
+    AccessQuery, AccessRequestCall, Answer, ApplicationCall, ApplicationQuery, ApprovalPrompt, BankRead,
+    Call, CallResult, Caller, Cancellation, CancellationDecision, ConversationCall, ConversationCounts,
+    ConversationStep, Decision, Disconnection, LookupResults, Lookups, MandateQuery, OperationListing,
     OperationQuery, OperationRange, OperationWait, PresentedToken, TakenBack, WriteDecision, WriteHistory,
-    WriteRequest, decide, draft_mandate, feedback,
+    WriteRequest, decide, decide_conversation, draft_mandate, feedback,
 };
 pub use crate::ids::{
-    AccountId, ClientId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId, PackageId, Scope,
-    Scopes, StaffRequestId,
+    AccountId, ClientId, ConversationId, CustomerId, DisputeId, FamilyId, GrantId, Name, OperationId,
+    PackageId, Scope, Scopes, StaffRequestId,
 };
 pub use crate::refusal::{ApprovalRequest, Code, Refusal, SIGN_IN_AGAIN_PATH, WantedProof};
-pub use crate::rules::Rules;
+pub use crate::rules::{ConversationPolicy, Rules};
 pub use crate::tool_set::ToolSet;
 
 /// The same cases on every run, and no file of failures.

@@ -26,6 +26,11 @@ impl PersonDetails {
         (!fold(given_name).is_empty() || !fold(family_name).is_empty()).then_some(person)
     }
 
+    /// Text that is the same for two sources that [match](Self::matches) exactly.
+    pub(crate) fn folded(&self) -> String {
+        format!("{} {} {}", fold(&self.given_name), fold(&self.family_name), self.birth_date)
+    }
+
     /// How the person in a `credential` matches this one from the bank's profile, if they do. Names are
     /// compared without case, accents, spacing or punctuation.
     pub(crate) fn matches(&self, credential: &Self) -> Option<NameMatch> {

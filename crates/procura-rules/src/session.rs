@@ -90,6 +90,11 @@ impl PapSession {
         Digest::of_parts(&["session", self.client.as_str(), &self.sid, &self.user].map(str::as_bytes))
     }
 
+    /// Whether `other` is a session of the same agent for the same user.
+    pub(crate) fn has_user_of(&self, other: Option<&Self>) -> bool {
+        other.is_some_and(|other| (&other.client, &other.user) == (&self.client, &self.user))
+    }
+
     /// Starts or continues the session for a request, and returns the state to store. `stored` is its state
     /// so far, and `grant` is that of the request's access token.
     pub fn resume(

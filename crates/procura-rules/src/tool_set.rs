@@ -42,8 +42,12 @@ impl ToolSet {
         };
         // A mandate needs the scope of the payment that it is for.
         let may_propose = rules.catalog.mandate_actions().any(|(payment, _)| is_allowed(payment));
+        let is_customer = access.is_some();
         let is_usable = move |tool: &&Tool| {
-            self.has(tool) && is_allowed(tool) && (may_propose || tool.name != PROPOSE_MANDATE)
+            self.has(tool)
+                && !(is_customer && tool.is_for_applicants())
+                && is_allowed(tool)
+                && (may_propose || tool.name != PROPOSE_MANDATE)
         };
         rules.catalog.tools().iter().filter(is_usable)
     }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use procura_formats::jose::{KeySet, SigningKey};
 use procura_formats::{Digest, base64url, random, x401};
-use reqwest::{RequestBuilder, header};
+use reqwest::{Method, RequestBuilder, header};
 use serde_json::{Value, json};
 use url::Url;
 
@@ -206,15 +206,23 @@ impl SandboxAgent {
 
     /// A POST with the agent's token, session and proof, if it has them.
     pub fn post(&self, path: &str) -> RequestBuilder {
-        let request = self.http.post(format!("{}{path}", self.gateway));
+        self.request(Method::POST, path)
+    }
+
+    /// As [`Self::post`], for a GET.
+    pub fn get(&self, path: &str) -> RequestBuilder {
+        self.request(Method::GET, path)
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.http.request(method.clone(), format!("{}{path}", self.gateway));
         let request = self
             .proof
             .iter()
             .fold(request, |request, proof| request.header("proof-response", x401::encode(proof)));
-        let session = self
-            .personal
-            .as_ref()
-            .and_then(|personal| personal.headers(&self.client_id, self.access_token.as_deref(), path).ok());
+        let session = self.personal.as_ref().and_then(|personal| {
+            personal.headers(&self.client_id, self.access_token.as_deref(), (&method, path)).ok()
+        });
         self.access_token
             .iter()
             .fold(request.headers(session.unwrap_or_default()), RequestBuilder::bearer_auth)

@@ -20,6 +20,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::back_office::BackOfficeClient;
+use crate::bank::Bank;
 use crate::page::{self, SandboxMessagePage};
 
 pub(crate) const PATH: &str = "/app";
@@ -30,7 +31,7 @@ pub(crate) struct App {
     pub(crate) back_office: BackOfficeClient,
     /// The key that signs approvals. A real app has one for each phone, in the phone's hardware.
     pub(crate) key: SigningKey,
-    pub(crate) customers: Vec<String>,
+    pub(crate) bank: Bank,
 }
 
 #[derive(Deserialize)]
@@ -161,7 +162,8 @@ impl App {
         let mut waiting = Vec::new();
         let mut batches = Vec::new();
         let mut widenings = Vec::new();
-        for customer in &self.customers {
+        let customers = self.bank.customer_ids();
+        for customer in &customers {
             if let Some(found) = self.back_office.find(&format!("/customers/{customer}/widening")).await? {
                 widenings.push((customer.as_str(), found.json().await?));
             }
@@ -182,7 +184,7 @@ impl App {
         &self,
         AppDecision { customer, operation, revision, choice }: AppDecision,
     ) -> Result<Response> {
-        anyhow::ensure!(self.customers.contains(&customer), "There is no such customer.");
+        anyhow::ensure!(self.bank.customer_ids().contains(&customer), "There is no such customer.");
         let path = format!("/customers/{customer}/operations/{operation}");
         let answered = match choice {
             AppChoice::Decline => self.back_office.post(&format!("{path}/decline"), &json!({})).await?,
@@ -200,7 +202,10 @@ impl App {
 
     async fn approve_together(&self, form: &Params) -> Result<Response> {
         let customer = form.get("customer").unwrap_or_default();
-        anyhow::ensure!(self.customers.iter().any(|known| known == customer), "There is no such customer.");
+        anyhow::ensure!(
+            self.bank.customer_ids().iter().any(|known| known == customer),
+            "There is no such customer."
+        );
         let batch = Batch::new(form.all("request").map(str::parse).collect::<Result<_, _>>()?)?;
         let signature = self.sign(customer, &batch).await?;
         let signed = json!({ "operations": batch.items(), "key_id": self.key.kid(), "signature": signature });
@@ -214,7 +219,7 @@ impl App {
         &self,
         WideningDecision { customer, revision, choice }: WideningDecision,
     ) -> Result<Response> {
-        anyhow::ensure!(self.customers.contains(&customer), "There is no such customer.");
+        anyhow::ensure!(self.bank.customer_ids().contains(&customer), "There is no such customer.");
         let (verb, body, title) = match choice {
             AppChoice::Decline => ("decline", json!({}), "The agent got nothing new"),
             AppChoice::Approve => {

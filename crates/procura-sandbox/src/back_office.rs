@@ -27,6 +27,11 @@ impl BackOfficeClient {
         self.send(self.http.post(format!("{}{path}", self.url)).json(body)).await
     }
 
+    /// As [`Self::post`], for a caller that expects a refusal at times.
+    pub(crate) async fn offer(&self, path: &str, body: &Value) -> Result<StatusCode> {
+        Ok(self.ask(self.http.post(format!("{}{path}", self.url)).json(body)).await?.status())
+    }
+
     async fn send(&self, request: RequestBuilder) -> Result<Response> {
         accepted(self.ask(request).await?).await
     }

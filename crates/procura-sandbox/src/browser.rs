@@ -97,6 +97,20 @@ impl Browser {
         self.press(&wallet, &format!("Share as {holder}")).await
     }
 
+    /// Goes through an application at `url` as `holder`, up to the page on which they would sign.
+    pub async fn fill_in_application(
+        &self,
+        url: &str,
+        holder: &str,
+        typed: &[(&str, &str)],
+    ) -> Result<BrowserPage> {
+        let mut details = self.prove(url, holder).await?.form("Read the terms")?;
+        for (name, text) in typed {
+            details.set(&format!("field_{name}"), text);
+        }
+        self.press(&self.submit(&details).await?, "Make a passkey").await
+    }
+
     /// Adds the passkey's answer to a form that asks for one, as the page's script would.
     pub fn use_passkey(&self, mut form: Form) -> Result<Form> {
         let ticked = form.ticked()?;

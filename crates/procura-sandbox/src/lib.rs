@@ -7,6 +7,7 @@
 
 pub mod agent;
 mod app;
+mod assistant;
 pub mod authenticator;
 mod back_office;
 pub mod bank;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use procura_formats::jose::SigningKey;
 use procura_formats::{Digest, pap, random};
 use procura_service::clock::Clock;
+use reqwest::Method;
 use reqwest::header::HeaderMap;
 use serde_json::json;
 
@@ -52,12 +53,12 @@ impl PersonalAgentIdentity {
         ])
     }
 
-    /// The session headers for a POST to `path`, as section 5.2 of PAP describes them.
+    /// The session headers for a request to `path`, as section 5.2 of PAP describes them.
     pub(crate) fn headers(
         &self,
         client_id: &str,
         access_token: Option<&str>,
-        path: &str,
+        (method, path): (&Method, &str),
     ) -> Result<HeaderMap> {
         let Some(session) = &self.session else { return Ok(HeaderMap::new()) };
         let iss = client_id;
@@ -71,7 +72,7 @@ impl PersonalAgentIdentity {
         ];
         let mut claims = json!({
             "iss": iss, "aud": self.issuer, "sid": session.sid, "sub": session.user,
-            "htm": "POST", "htu": format!("{}{path}", self.issuer), "iat": now, "jti": random::text::<16>(),
+            "htm": method.as_str(), "htu": format!("{}{path}", self.issuer), "iat": now, "jti": random::text::<16>(),
             "ath": access_token.map(Digest::of),
         });
         claims.as_object_mut().into_iter().for_each(|claims| claims.retain(|_, value| !value.is_null()));

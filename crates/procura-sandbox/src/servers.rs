@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::app::App;
+use crate::assistant::Assistant;
 use crate::bank::Bank;
 use crate::login::{SandboxLogin, SandboxLoginConfig};
 use crate::options::SandboxOptions;
@@ -124,7 +125,7 @@ impl Sandbox {
             client_id: files::CLIENT_ID.to_owned(),
             client_secret: secrets.client_secret,
             redirect_uri: format!("{url}/login/callback"),
-            customers: bank.customer_ids(),
+            bank: bank.clone(),
             staff_redirect_uri: format!("{back_office_url}/login/callback"),
         };
         let client = http(&options)?.build()?;
@@ -133,17 +134,16 @@ impl Sandbox {
             url: back_office_url.clone(),
             token,
         };
-        let app = App {
-            back_office: office(secrets.app_token),
-            key: secrets.app_key,
-            customers: bank.customer_ids(),
-        };
+        let app = App { back_office: office(secrets.app_token), key: secrets.app_key, bank: bank.clone() };
         let staff = office(secrets.staff_token);
+        let assistant =
+            Assistant::new(office(secrets.assistant_token), bank.clone(), &secrets.webhook_secret)?;
         let router = bank
             .router()
             .merge(SandboxLogin::new(login, clock)?.router())
             .merge(wallet.router())
             .merge(app.router())
+            .merge(assistant.router())
             .merge(report::router(staff.clone()))
             .merge(start_page::router(&url, &back_office_url)?);
         let tls = tls(&options)?;

@@ -2,32 +2,40 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use moka::sync::Cache;
 use procura_evidence::KeyPurpose;
+use procura_formats::x401::ProofResponse;
 use procura_rules::bank::CustomerProfile;
+use procura_rules::catalog::MESSAGE_BANK;
+use procura_rules::conversation::ConversationRequest;
 use procura_rules::grant::{Epoch, Grant};
 use procura_rules::operation::Operation;
+use procura_rules::proof::ProofFault;
 use procura_rules::record::{Chain, check_room};
 use procura_rules::sign_in::SignIn;
 use procura_rules::{
-    Answer, Call, CallResult, Cleared, CustomerId, Decision, Lookups, MandateQuery, OperationId,
-    OperationQuery, Refusal, WriteDecision, WriteRequest, decide, draft_mandate,
+    Answer, ApplicationCall, ApplicationQuery, Call, CallResult, Caller, Cleared, ConversationCall,
+    CustomerId, Decision, Lookups, MandateQuery, OperationId, OperationQuery, Refusal, Rules, WriteDecision,
+    WriteRequest, decide, decide_conversation, draft_mandate,
 };
 use procura_store::{Round, Store, StoreError, retry_on_conflict};
 use serde_json::Value;
 
 use crate::agents::{ActivityCounter, RegistryCache};
+use crate::applications::Applications;
 use crate::authentication::{AuthenticatedCaller, CallerAuthenticator};
 use crate::bank::BankClient;
 use crate::clock::Clock;
+use crate::conversations::{Admission, Conversations};
 use crate::error::{ServiceError, fail_closed};
 use crate::keys::Keys;
-use crate::limits::{RateLimits, RefusalTallies};
+use crate::limits::{ClientAddress, RateLimits, RefusalTallies};
 use crate::mandates::Mandates;
 use crate::metrics::Metrics;
 use crate::operations::{MAX_DECISIONS, Operations};
 use crate::own_actions::OwnActions;
-use crate::proofs::{PresentedProof, Proofs};
+use crate::proofs::{PresentedProof, ProofFailure, Proofs};
 use crate::telemetry::{traced_commit, traced_decision};
 
 /// What an agent is told: the result, or the refusal.
@@ -36,6 +44,35 @@ pub type CallReply = Result<CallResult, Refusal>;
 /// A cache of the profile that the bank last gave for each customer. `decide` says how long a read may rely on one.
 pub(crate) fn customer_cache() -> Cache<CustomerId, Arc<CustomerProfile>> {
     Cache::builder().max_capacity(10_000).time_to_live(CustomerProfile::FRESH_FOR.unsigned_abs()).build()
+}
+
+/// What a caller has asked for.
+#[derive(Clone, Copy)]
+enum Asked<'a> {
+    Action(&'a Call),
+    Conversation(&'a Result<ConversationRequest, Refusal>),
+}
+
+impl<'a> Asked<'a> {
+    fn decide<'r>(
+        self,
+        rules: &'r Rules,
+        caller: &Caller,
+        known: Option<Arc<CustomerProfile>>,
+        now: Timestamp,
+    ) -> Decision<'r> {
+        match self {
+            Self::Action(call) => decide(rules, caller, call, known, now),
+            Self::Conversation(request) => decide_conversation(rules, caller, request, now),
+        }
+    }
+
+    fn action(self) -> &'a str {
+        match self {
+            Self::Action(call) => &call.action,
+            Self::Conversation(request) => request.as_ref().map_or(MESSAGE_BANK, ConversationRequest::action),
+        }
+    }
 }
 
 /// Takes an agent's call from its decision to its answer. MCP and REST both end here.
@@ -49,6 +86,8 @@ pub struct Calls {
     pub(crate) operations: Arc<Operations>,
     pub(crate) mandates: Arc<Mandates>,
     pub(crate) own_actions: OwnActions,
+    pub(crate) applications: Applications,
+    pub(crate) conversations: Arc<Conversations>,
     pub(crate) proofs: Arc<Proofs>,
     pub(crate) rates: Arc<RateLimits>,
     pub(crate) tallies: Arc<RefusalTallies>,
@@ -60,14 +99,32 @@ pub struct Calls {
 impl Calls {
     /// Decides a call, records it, and does what the decision says.
     pub async fn call(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
+        self.serve(authenticated, Asked::Action(call)).await
+    }
+
+    /// As [`Self::call`], for a request to one of PAP's conversation endpoints, or why it could not be read.
+    pub async fn converse(
+        &self,
+        authenticated: &mut AuthenticatedCaller,
+        request: &Result<ConversationRequest, Refusal>,
+    ) -> CallReply {
+        self.serve(authenticated, Asked::Conversation(request)).await
+    }
+
+    async fn serve(&self, authenticated: &mut AuthenticatedCaller, asked: Asked<'_>) -> CallReply {
         let start = std::time::Instant::now();
-        let reply = self.execute_with_retries(authenticated, call).await;
+        let reply = self.execute_with_retries(authenticated, asked).await;
         let reply = reply.map_err(|refusal| refusal.with_sign_in_link(&self.registry.rules().origin));
         if let Some(access) = authenticated.caller.access() {
             self.activity.count_call(&access.grant.agent, reply.as_ref().is_err_and(Refusal::is_final));
         }
-        let action = self.registry.catalog().tool(&call.action).map(|tool| tool.name.as_str());
-        self.metrics.call(call.channel, action, reply.as_ref().err().map(Refusal::code), start.elapsed());
+        let action = self.registry.catalog().tool(asked.action()).map(|tool| tool.name.as_str());
+        self.metrics.call(
+            authenticated.channel,
+            action,
+            reply.as_ref().err().map(Refusal::code),
+            start.elapsed(),
+        );
         reply
     }
 
@@ -84,10 +141,14 @@ impl Calls {
 
     /// Executes a call. The store refuses a commit if the grant or the agent registry has changed since the decision,
     /// in which case both are read again and the call is decided anew.
-    async fn execute_with_retries(&self, authenticated: &mut AuthenticatedCaller, call: &Call) -> CallReply {
+    async fn execute_with_retries(
+        &self,
+        authenticated: &mut AuthenticatedCaller,
+        asked: Asked<'_>,
+    ) -> CallReply {
         let mut may_wait = true;
         for _ in 0..MAX_DECISIONS {
-            match self.decide_and_execute(authenticated, call, &mut may_wait).await {
+            match self.decide_and_execute(authenticated, asked, &mut may_wait).await {
                 Err(ServiceError::Store(StoreError::Stale)) => {
                     self.authenticator.refresh_caller(authenticated).await.map_err(fail_closed)?
                 }
@@ -123,24 +184,27 @@ impl Calls {
     async fn decide_and_execute(
         &self,
         authenticated: &mut AuthenticatedCaller,
-        call: &Call,
+        asked: Asked<'_>,
         may_wait: &mut bool,
     ) -> Result<CallReply, ServiceError> {
         let AuthenticatedCaller { caller, proof, address, .. } = authenticated;
         let customer = caller.access().map(|access| &access.grant.customer);
         let cached = customer.and_then(|customer| self.customers.get(customer));
         let rules = self.registry.rules();
-        let mut decision = traced_decision(|| decide(&rules, caller, call, cached, self.clock.now()));
+        let mut decision = traced_decision(|| asked.decide(&rules, caller, cached, self.clock.now()));
         loop {
             decision = match decision {
                 Decision::Refuse(answer) => return self.answer(*answer).await,
                 Decision::Inspect(query) => {
                     let operation = self.store.read().await?.operation(query.operation_id()).await?;
+                    if operation.is_none() {
+                        return self.inspect_application(query.about_application()).await;
+                    }
                     let wait = operation.as_ref().filter(|_| *may_wait).and_then(|stored| query.wait(stored));
                     let Some(wait) = wait else { return self.inspect(query, operation).await };
                     self.own_actions.wait(wait).await?;
                     *may_wait = false;
-                    traced_decision(|| decide(&rules, caller, call, None, self.clock.now()))
+                    traced_decision(|| asked.decide(&rules, caller, None, self.clock.now()))
                 }
                 Decision::ListOperations(listing) => return self.own_actions.list_operations(listing).await,
                 Decision::DescribeAccess(query) => return self.own_actions.get_access(query).await,
@@ -156,14 +220,24 @@ impl Calls {
                     };
                 }
                 Decision::List(query) => return self.list_mandates(query).await,
-                Decision::Read(read) => {
-                    // A caller with a PAP session was already counted, when its session's proof was spent.
+                // A caller with a PAP session was already counted, when its session's proof was spent.
+                Decision::Read(_)
+                | Decision::Apply(_)
+                | Decision::InspectApplication(_)
+                | Decision::Converse(_)
                     if customer.is_none()
                         && caller.session.is_none()
-                        && let Err(refusal) = self.rates.allow_signed_out(*address)
-                    {
-                        return Ok(Err(refusal));
-                    }
+                        && let Err(refusal) = self.rates.allow_signed_out(*address) =>
+                {
+                    return Ok(Err(refusal));
+                }
+                // These futures are boxed, or they would make that of every read larger.
+                Decision::Apply(call) => {
+                    return Box::pin(self.apply(*call, customer, proof.take(), *address)).await;
+                }
+                Decision::InspectApplication(query) => return self.inspect_application(*query).await,
+                Decision::Converse(call) => return Box::pin(self.take_turn(*call, authenticated)).await,
+                Decision::Read(read) => {
                     return match self.bank.run(traced_commit(self.store.admit(read)).await?).await {
                         Ok(result) => Ok(Ok(result)),
                         Err(refusal) => self.answer(*refusal).await,
@@ -227,6 +301,60 @@ impl Calls {
         {
             tracing::warn!(%error, operation = %operation.id(), "the agent may hear of this outcome once more");
         }
+    }
+
+    /// Starts an application, unless the call brings the proof that an earlier one asked for.
+    async fn apply(
+        &self,
+        call: ApplicationCall<'_>,
+        customer: Option<&CustomerId>,
+        proof: Option<Result<ProofResponse, ProofFault>>,
+        address: ClientAddress,
+    ) -> Result<CallReply, ServiceError> {
+        let mut fault = None;
+        if let Some(sent) = proof {
+            let proven = match self.proofs.examine_for_application(sent).await {
+                Ok(proof) => self.applications.prove_by_agent(&call, customer, &proof).await?,
+                Err(ProofFailure::Refused(fault)) => Err(fault),
+                Err(ProofFailure::Outage(refusal)) => return Ok(Err(refusal)),
+            };
+            match proven {
+                Ok(answer) => return Ok(answer.result),
+                Err(refused) => fault = Some(refused),
+            }
+        }
+        match self.rates.allow_application(address) {
+            Ok(()) => Ok(self.applications.start(call, customer, fault).await?.result),
+            Err(refusal) => self.answer(call.refuse(refusal)).await,
+        }
+    }
+
+    async fn inspect_application(&self, query: ApplicationQuery<'_>) -> Result<CallReply, ServiceError> {
+        self.answer(Box::pin(self.applications.inspect(query)).await?).await
+    }
+
+    /// Commits an agent's turn in a conversation, and then waits for the events that it asks for.
+    async fn take_turn(
+        &self,
+        call: ConversationCall<'_>,
+        authenticated: &mut AuthenticatedCaller,
+    ) -> Result<CallReply, ServiceError> {
+        let is_signed_in = call.grant().is_some();
+        if call.starts()
+            && !is_signed_in
+            && let Err(refusal) = self.rates.allow_conversation(authenticated.address)
+        {
+            return self.answer(call.refuse(refusal)).await;
+        }
+        let read = match self.conversations.admit(&call).await? {
+            Admission::Accepted(read) => read,
+            Admission::Refused(answer) => return self.answer(*answer).await,
+        };
+        // The customer may have ended this sign-in meanwhile, and no commit is left to say so.
+        if self.conversations.wait(&read, is_signed_in).await? {
+            self.authenticator.refresh_caller(authenticated).await?;
+        }
+        self.conversations.read(read, (&authenticated.caller, authenticated.channel)).await
     }
 
     async fn list_mandates(&self, query: MandateQuery<'_>) -> Result<CallReply, ServiceError> {

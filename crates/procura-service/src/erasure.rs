@@ -46,6 +46,8 @@ impl ErasureCounts {
 struct ScannedChain<'a> {
     chain: &'a Chain,
     customer: Option<CustomerId>,
+    /// The customer whose hold keeps it. An application's chain is nobody's, though its applicant may be a customer now.
+    held_by: Option<CustomerId>,
     length: i64,
 }
 
@@ -133,6 +135,8 @@ impl Eraser {
     ) -> Result<(), StaffError> {
         let mut store = self.store.read().await?;
         let length = store.head(chain).await?.length;
+        let mut open = BTreeSet::new();
+        let mut applicant = None;
         let (customer, ended) = match chain {
             Chain::Grant(id) => match store.grant(id).await? {
                 Some((grant, _)) => (Some(grant.customer.clone()), grant.ends_at()),
@@ -141,9 +145,16 @@ impl Eraser {
             // Their keys vouch for what they signed, so they stay while any grant does.
             Chain::Customer(id) if store.grants(id).await?.is_empty() => (Some(id.clone()), Timestamp::MIN),
             Chain::Customer(id) => (Some(id.clone()), Timestamp::MAX),
+            Chain::Application(id) => {
+                let application = store.application(id).await?;
+                open.extend(
+                    application.as_ref().and_then(|application| application.due_at).map(|_| id.clone()),
+                );
+                applicant = application.and_then(|application| application.customer);
+                (None, Timestamp::MIN)
+            }
             Chain::Public | Chain::Feedback | Chain::Staff => (None, Timestamp::MAX),
         };
-        let mut open = BTreeSet::new();
         if let Some(customer) = &customer {
             open.extend(
                 store.open_operations(customer).await?.iter().map(|operation| operation.id().clone()),
@@ -151,7 +162,7 @@ impl Eraser {
         }
         drop(store);
 
-        let scanned = ScannedChain { chain, customer, length };
+        let scanned = ScannedChain { chain, held_by: customer.clone().or(applicant), customer, length };
         self.prune_routine_records(who, &scanned, count).await?;
         let routine_records = self.store.read().await?.count_records(chain, 0, true).await?;
         let mut survey = RetentionScan::new(&self.retention, routine_records, self.clock.now());
@@ -200,28 +211,35 @@ impl Eraser {
         scanned: &ScannedChain<'_>,
         count: &mut ErasureCounts,
     ) -> Result<(), StaffError> {
-        let ScannedChain { chain, customer, length } = scanned;
+        let ScannedChain { chain, customer, length, .. } = scanned;
         let now = self.clock.now();
         let mut pages = self.records.pages(chain, RecordFilter::Routine, *length);
         let mut first = 1;
         let mut through = 0;
         let mut due = 0;
+        let mut latest = None;
         let mut is_done = false;
         while !is_done {
             let records = pages.next().await?.unwrap_or_default();
             is_done = records.is_empty();
             for record in &records {
-                if !self.retention.lets_prune(read(chain, record)?.as_ref(), now) {
+                let entry = read(chain, record)?;
+                if !self.retention.lets_prune(entry.as_ref(), now) {
                     is_done = true;
                     break;
                 }
                 through = record.number;
+                latest =
+                    entry.filter(|it| it.event.kind() == RecordKind::Conversation).map(|it| it.at).or(latest);
                 due += u64::from(record.kind != RecordKind::Pruned.as_str());
             }
             if due >= PRUNED_AT_ONCE || is_done && due > 0 {
                 // All that will be left of them is their leaves, so they must have some.
                 self.log.positions(chain, &[through]).await?;
-                let mut tx = self.begin_unless_held(customer.as_ref()).await?;
+                let mut tx = self.begin_unless_held(scanned).await?;
+                if let (Chain::Grant(grant), Some(until)) = (chain, latest) {
+                    tx.prune_conversation_events(grant, until);
+                }
                 count.erased += tx.prune(who, chain, customer.as_ref(), first..=through, now).await?;
                 tx.commit().await?;
                 first = through + 1;
@@ -232,10 +250,14 @@ impl Eraser {
     }
 
     /// Holds are read under the lock that placing one takes, so a new hold stops the very next batch.
-    async fn begin_unless_held(&self, customer: Option<&CustomerId>) -> Result<Tx, StaffError> {
-        let Some(customer) = customer else { return Ok(self.store.begin_shared(None).await?) };
-        let mut tx = self.store.begin(customer).await?;
-        check_not_held(&mut tx, customer).await?;
+    async fn begin_unless_held(&self, scanned: &ScannedChain<'_>) -> Result<Tx, StaffError> {
+        let mut tx = match &scanned.customer {
+            Some(customer) => self.store.begin(customer).await?,
+            None => self.store.begin_shared(scanned.held_by.as_ref()).await?,
+        };
+        if let Some(customer) = &scanned.held_by {
+            check_not_held(&mut tx, customer).await?;
+        }
         Ok(tx)
     }
 
@@ -253,7 +275,7 @@ impl Eraser {
         if batch.numbers.is_empty() {
             return Ok(());
         }
-        let mut tx = self.begin_unless_held(customer).await?;
+        let mut tx = self.begin_unless_held(scanned).await?;
         if !batch.customers.is_empty() {
             batch.exclude_held(&tx.held_customers().await?);
         }

@@ -263,8 +263,14 @@ impl Grants {
     ) -> Result<(), ServiceError> {
         let event = if grant.is_live(now) { Event::Disconnect { by: by.clone() } } else { Event::Lapse };
         let grant = Grant { ended_at: Some(now), ..grant };
+        let rules = self.registry.rules();
         tx.put_grant(&grant)?;
-        tx.record(&RecordEntry::new(Actors::of(&self.registry.rules(), &grant, now), event, now))?;
+        tx.record(&RecordEntry::new(Actors::of(&rules, &grant, now), event, now))?;
+        for id in tx.open_conversations(&grant.id).await? {
+            let Some(mut update) = tx.conversation_update(&rules, &id, now).await? else { continue };
+            update.close();
+            tx.put_conversation_update(&rules, &update, &update.records_of(&Initiator::Gateway, now))?;
+        }
         self.withdraw(tx, &grant.customer, Withdrawal::Disconnect, |operation| *operation.grant() == grant.id)
             .await
     }

@@ -8,6 +8,7 @@
 #![warn(missing_docs)]
 
 pub mod agents;
+pub mod applications;
 pub mod audit;
 pub mod authentication;
 pub mod backup;
@@ -15,6 +16,7 @@ mod bank;
 pub mod calls;
 pub mod clock;
 pub mod config;
+mod conversations;
 pub mod customer_keys;
 pub mod customer_tokens;
 pub mod customers;
@@ -52,6 +54,7 @@ pub mod staff;
 pub mod telemetry;
 mod token_client;
 pub mod urls;
+mod waiting;
 mod webhooks;
 pub mod widenings;
 pub mod wiring;

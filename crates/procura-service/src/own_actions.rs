@@ -1,7 +1,6 @@
 //! The gateway's own actions by which an agent knows and undoes its own state. None of them asks the bank.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use procura_rules::record::Initiator;
 use procura_rules::widening::AccessRequest;
@@ -10,31 +9,21 @@ use procura_rules::{
     OperationListing, OperationWait, Refusal,
 };
 use procura_store::{Store, Tx};
-use tokio::sync::Semaphore;
 
 use crate::clock::Clock;
 use crate::error::ServiceError;
 use crate::grants::Grants;
-
-/// How many calls of `get_operation` may wait on one node. A waiting call counts against its agent's requests at once,
-/// so this stays well below that limit. Any further one is answered without waiting.
-const MAX_WAITING_CALLS: usize = 64;
-/// How often a waiting call reads its operation. The customer may sign at any node, so only the store can tell.
-const READ_EVERY: Duration = Duration::from_millis(400);
+use crate::waiting::WaitingCalls;
 
 /// Carries out the decisions on the gateway's own actions. Each answer that it returns has been recorded.
 pub(crate) struct OwnActions {
-    store: Store,
-    clock: Clock,
-    grants: Arc<Grants>,
-    waiting_calls: Semaphore,
+    pub(crate) store: Store,
+    pub(crate) clock: Clock,
+    pub(crate) grants: Arc<Grants>,
+    pub(crate) waiting: Arc<WaitingCalls>,
 }
 
 impl OwnActions {
-    pub(crate) fn new(store: Store, clock: Clock, grants: Arc<Grants>) -> Self {
-        Self { store, clock, grants, waiting_calls: Semaphore::new(MAX_WAITING_CALLS) }
-    }
-
     pub(crate) async fn get_access(
         &self,
         query: AccessQuery<'_>,
@@ -109,17 +98,13 @@ impl OwnActions {
     /// Waits until an operation has an outcome, or the agent's patience ends. The wait is recorded first, since a
     /// caller who hangs up meanwhile gets no answer, and so no other record.
     pub(crate) async fn wait(&self, wait: OperationWait) -> Result<(), ServiceError> {
-        let Ok(_slot) = self.waiting_calls.try_acquire() else { return Ok(()) };
+        let Some(waiting) = self.waiting.enter(true) else { return Ok(()) };
         self.store.record(&wait.entry).await?;
-        let deadline = tokio::time::Instant::now() + wait.at_most;
-        while tokio::time::Instant::now() < deadline {
-            tokio::time::sleep(READ_EVERY).await;
+        let is_open = || async {
             let operation = self.store.read().await?.operation(&wait.operation).await?;
-            if !operation.is_some_and(|operation| operation.is_worth_waiting_for(self.clock.now())) {
-                break;
-            }
-        }
-        Ok(())
+            Ok(operation.is_some_and(|operation| operation.is_worth_waiting_for(self.clock.now())))
+        };
+        waiting.wait_while(wait.at_most, is_open).await
     }
 
     async fn record(&self, answer: Answer) -> Result<Result<CallResult, Refusal>, ServiceError> {

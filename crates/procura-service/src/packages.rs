@@ -39,7 +39,7 @@ const PROOFS_AT_ONCE: usize = 200;
 
 /// What a package is to be about.
 pub enum PackageScope {
-    /// These operations, which must be one customer's.
+    /// These operations, which must be one customer's, or one application.
     Operations(BTreeSet<OperationId>),
     /// A PAP session, by its `sid`. Agents choose that, so it may take the grant to say which session is meant.
     Session(String, Option<GrantId>),
@@ -68,7 +68,8 @@ pub enum IdentityDisclosure {
 
 /// What a package will hold.
 struct PackageContents {
-    customer: CustomerId,
+    /// `None` for an application.
+    customer: Option<CustomerId>,
     subject: PackageSubject,
     grants: BTreeSet<GrantId>,
     /// The operations that it is about, and any others that its Regulation E analysis counts.
@@ -135,15 +136,20 @@ impl Packages {
         let turn = tokio::time::timeout(MAX_WAIT, self.at_once.acquire()).await.ok().and_then(Result::ok);
         let _turn = turn.ok_or("Too many packages are being made just now. Try again in a minute.")?;
 
-        let mut tx = self.store.begin_shared(Some(&customer)).await?;
+        let mut tx = self.store.begin_shared(customer.as_ref()).await?;
         let now = self.clock.now();
-        if *who != Initiator::Customer {
-            let staff_action =
-                StaffAction::Exported { package: export.id.clone(), customer: customer.clone() };
+        let package = export.id.clone();
+        let staff_action = match (&export.subject, customer.clone()) {
+            (PackageSubject::Application(id), _) => {
+                Some(StaffAction::ExportedApplication { package, application: id.clone() })
+            }
+            (_, customer) => customer.map(|customer| StaffAction::Exported { package, customer }),
+        };
+        if let Some(staff_action) = staff_action.filter(|_| *who != Initiator::Customer) {
             tx.record(&who.record_of_staff_action(staff_action, now))?;
         }
         for chain in builder.chains() {
-            tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), Some(&customer), now))?;
+            tx.record(&who.record_of(Event::Export(export.clone()), chain.clone(), customer.as_ref(), now))?;
         }
         tx.write_records().await?;
         let mut heads = Vec::new();
@@ -191,10 +197,21 @@ impl Packages {
     async fn resolve(&self, scope: PackageScope) -> Result<PackageContents, StaffError> {
         let (subject, grants): (_, Vec<Grant>) = match scope {
             PackageScope::Operations(ids) => {
+                if let Some(id) = ids.first().filter(|_| ids.len() == 1)
+                    && self.store.read().await?.application(id).await?.is_some()
+                {
+                    let subject = PackageSubject::Application(id.clone());
+                    return Ok(PackageContents {
+                        customer: None,
+                        subject,
+                        grants: BTreeSet::new(),
+                        operations: Vec::new(),
+                    });
+                }
                 let operations = self.records.operations(&ids).await?;
                 let DisputedOperations { customer, grants, .. } = DisputedOperations::of(&operations)?;
                 return Ok(PackageContents {
-                    customer,
+                    customer: Some(customer),
                     subject: PackageSubject::Operations(ids),
                     grants,
                     operations,
@@ -225,7 +242,7 @@ impl Packages {
             operations.extend(self.store.read().await?.latest_operations(&grant.id, MAX_REFRESHED).await?);
         }
         Ok(PackageContents {
-            customer: first.customer.clone(),
+            customer: Some(first.customer.clone()),
             subject,
             grants: grants.iter().map(|grant| grant.id.clone()).collect(),
             operations,
@@ -234,9 +251,10 @@ impl Packages {
 
     /// Adds the rest of each dispute over its operations, since liability is for a series of payments and not for each.
     async fn with_disputes(&self, mut contents: PackageContents) -> Result<PackageContents, StaffError> {
+        let Some(customer) = &contents.customer else { return Ok(contents) };
         let mut store = self.store.read().await?;
         let own: BTreeSet<_> = contents.operations.iter().map(|operation| operation.id().clone()).collect();
-        let disputes = disputes_of(&mut store, &contents.customer).await?;
+        let disputes = disputes_of(&mut store, customer).await?;
         let cases: Vec<_> =
             disputes.iter().filter(|case| !case.dispute.operations.is_disjoint(&own)).collect();
         for case in cases {

@@ -28,7 +28,7 @@ impl BearerSecret {
 
     /// The CSRF token for the forms of the browser that has this cookie. Nobody can compute it without the cookie, which
     /// is not stored.
-    pub(crate) fn form_token(&self) -> String {
+    pub fn form_token(&self) -> String {
         Digest::of_parts(&[b"form token", self.0.as_bytes()]).to_string()
     }
 

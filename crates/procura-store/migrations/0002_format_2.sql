@@ -170,3 +170,65 @@ CREATE TABLE staff_requests (
     keep_until  BIGINT NOT NULL,
     body        TEXT NOT NULL
 );
+
+-- Applications that have been signed. One that has not is an expiring value. `person` is a keyed hash of the applicant's
+-- name and date of birth, and `customer` is their id once the bank has given them one.
+CREATE TABLE applications (
+    id        TEXT PRIMARY KEY,
+    person    TEXT NOT NULL,
+    customer  TEXT,
+    status    TEXT NOT NULL,
+    signed_at BIGINT NOT NULL,
+    due_at    BIGINT,
+    body      TEXT NOT NULL
+);
+CREATE INDEX applications_person ON applications (person, signed_at);
+CREATE INDEX applications_customer ON applications (customer) WHERE customer IS NOT NULL;
+CREATE INDEX applications_signed ON applications (signed_at);
+CREATE INDEX applications_due ON applications (due_at) WHERE due_at IS NOT NULL;
+
+-- `grant_id` is empty until a conversation has used an account. `keep_until` is null for as long as it is open, and
+-- `waiting_since` unless it waits for a person.
+CREATE TABLE conversations (
+    id            TEXT PRIMARY KEY,
+    grant_id      TEXT NOT NULL,
+    customer      TEXT,
+    started_at    BIGINT NOT NULL,
+    updated_at    BIGINT NOT NULL,
+    waiting_since BIGINT,
+    due_at        BIGINT,
+    keep_until    BIGINT,
+    body          TEXT NOT NULL
+);
+CREATE INDEX conversations_grant ON conversations (grant_id, started_at);
+CREATE INDEX conversations_customer ON conversations (customer) WHERE customer IS NOT NULL;
+CREATE INDEX conversations_updated ON conversations (updated_at);
+CREATE INDEX conversations_waiting ON conversations (waiting_since) WHERE waiting_since IS NOT NULL;
+CREATE INDEX conversations_due ON conversations (due_at) WHERE due_at IS NOT NULL;
+CREATE INDEX conversations_keep_until ON conversations (keep_until) WHERE keep_until IS NOT NULL;
+
+CREATE TABLE conversation_events (
+    conversation TEXT NOT NULL,
+    number       BIGINT NOT NULL,
+    created_at   BIGINT NOT NULL,
+    body         TEXT NOT NULL,
+    PRIMARY KEY (conversation, number)
+);
+
+-- The requests that a conversation has accepted from either side, by the hash of their ids, so that none is taken twice.
+CREATE TABLE conversation_requests (
+    hash         TEXT PRIMARY KEY,
+    conversation TEXT NOT NULL,
+    body         TEXT NOT NULL
+);
+CREATE INDEX conversation_requests_conversation ON conversation_requests (conversation);
+
+-- The webhooks of conversations, which have a receiver of their own. They are leased as the rows of `outbox` are.
+CREATE TABLE conversation_outbox (
+    id         TEXT PRIMARY KEY,
+    created_at BIGINT NOT NULL,
+    due_at     BIGINT NOT NULL,
+    attempts   BIGINT NOT NULL,
+    body       TEXT NOT NULL
+);
+CREATE INDEX conversation_outbox_due ON conversation_outbox (due_at);

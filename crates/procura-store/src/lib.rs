@@ -35,7 +35,7 @@ pub use crate::open::StoreOptions;
 pub use crate::schema::FORMAT;
 pub use crate::store::Store;
 pub use crate::tables::{
-    ActivityCounts, AttemptContext, Attention, AuthorityTable, Counted, GrantFilter, GrantOrder, LogBatch,
-    LoggedRecord, OperationFilter, OperationOrder, OutboxMessage, PrunedRun, RecordInContext, RefreshState,
-    SealFingerprints, SealedTokens, StoredCosignature,
+    ActivityCounts, AttemptContext, Attention, AuthorityTable, ConversationFilter, Counted, GrantFilter,
+    GrantOrder, LogBatch, LoggedRecord, OperationFilter, OperationOrder, OutboxMessage, PrunedRun,
+    RecordInContext, RefreshState, SealFingerprints, SealedTokens, StoredCosignature, WebhookQueue,
 };

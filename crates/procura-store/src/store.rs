@@ -82,6 +82,17 @@ impl Store {
         self.begin_round_on(Locks { customer: Some(customer.clone()), key: Some(SHARED_LOCK) }, round).await
     }
 
+    /// As [`Self::begin_round`], for what may belong to no customer. That takes the shared lock, and so does `is_shared`.
+    pub async fn begin_round_for(
+        &self,
+        customer: Option<&CustomerId>,
+        is_shared: bool,
+        round: Round,
+    ) -> Result<Tx> {
+        let key = (is_shared || customer.is_none()).then_some(SHARED_LOCK);
+        self.begin_round_on(Locks { customer: customer.cloned(), key }, round).await
+    }
+
     async fn begin_round_on(&self, locks: Locks, round: Round) -> Result<Tx> {
         if round.is_optimistic() {
             self.transactions.begin_optimistic(self.read().await?, locks).await

@@ -62,6 +62,7 @@ static RULES: LazyLock<Rules> = LazyLock::new(|| {
         operator_issuers: Default::default(),
         limits: limits::LimitsPolicy { suggested: most, customer: most, waiting: 10 },
         origin: BANK.to_owned(),
+        conversations: None,
         bank_contact: None,
         requires_dpop: false,
         profile: Default::default(),

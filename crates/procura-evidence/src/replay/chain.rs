@@ -68,7 +68,7 @@ impl VerifiedChain {
             };
             if entry.event.kind() != kind
                 || entry.chain() != chain
-                || entry.actors.customer() != Some(&manifest.customer)
+                || entry.actors.customer() != manifest.customer.as_ref()
             {
                 return Err(fault(&"it is of another kind, chain or customer than it says"));
             }

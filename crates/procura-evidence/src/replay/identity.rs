@@ -8,7 +8,7 @@ use procura_formats::credential::{Credential, CredentialError, Presentation};
 use procura_rules::proof::Identification;
 use procura_rules::record::Event;
 
-use super::{GrantHistory, PackageReader, VerifiedChain};
+use super::{PackageReader, VerifiedChain};
 use crate::manifest::{self, DisclosedIdentity};
 use crate::{BankKeys, PackageFault};
 
@@ -21,19 +21,13 @@ pub(crate) struct CheckedIdentityProof {
 }
 
 impl CheckedIdentityProof {
+    /// The proofs that the package discloses from this chain. It must have those that are `needed`.
     pub(crate) fn read_all(
         chain: &VerifiedChain,
-        history: &GrantHistory,
-        is_withheld: bool,
+        needed: &BTreeSet<Digest>,
         keys: &BankKeys,
         reader: &mut PackageReader<'_>,
     ) -> Result<Vec<Self>, PackageFault> {
-        let needed: BTreeSet<Digest> = history
-            .operations
-            .values()
-            .filter(|recorded| recorded.is_subject && !is_withheld)
-            .filter_map(|recorded| recorded.proof)
-            .collect();
         let mut identities = Vec::new();
         for shown in &chain.disclosed {
             let Event::Proof { proof, asked, .. } = &shown.entry.event else { continue };

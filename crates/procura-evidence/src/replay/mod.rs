@@ -1,6 +1,7 @@
 //! Replaying a package's records: checking each chain against the log and each signature against its key, and working
 //! out from them what happened to each operation.
 
+mod application;
 mod chain;
 mod customer_keys;
 mod history;
@@ -10,6 +11,7 @@ mod operation;
 mod reader;
 mod sign_in;
 
+pub(crate) use self::application::ApplicationHistory;
 pub(crate) use self::chain::{DisclosedRecord, VerifiedChain};
 pub(crate) use self::customer_keys::CustomerKeyHistory;
 pub(crate) use self::history::GrantHistory;

@@ -22,7 +22,13 @@ pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>, zone: 
         Actors::Office { who, .. } => who.unnamed().to_string(),
         _ => "the bank".to_owned(),
     };
+    if let (Actors::Applicant(_), Some(step)) =
+        (&entry.actors, super::application::describe_step(&entry.event))
+    {
+        return Some(step);
+    }
     Some(match &entry.event {
+        Event::Applied { .. } => "The applicant signed the bank's terms, with a passkey that they had made for this.".to_owned(),
         Event::Call(call) => describe_call(call),
         Event::Withheld { action, refused } => format!("The reply to {} was kept from the agent: {}.", named(action.as_ref()), reason(*refused)),
         Event::Consent { grant, .. } if grant.version == 1 => format!("{}, was connected by the customer, who signed in at the bank.", agent(&grant.agent)),
@@ -37,6 +43,10 @@ pub fn describe_record(entry: &RecordEntry, previous: Option<RecordKind>, zone: 
         Event::SignOut { reason: FamilyEnd::CodeReused | FamilyEnd::RefreshTokenReused, .. } => "One of the agent's sign-ins was ended, because a secret that works once was presented again, as it would be if it had been copied.".to_owned(),
         Event::SignOut { .. } => "One of the agent's sign-ins was ended.".to_owned(),
         Event::Disconnect { by } => format!("The agent was turned off by {}.", by.unnamed()),
+        Event::Conversation { event, .. } if entry.at.duration_since(event.created_at).as_secs() > 0 => {
+            format!("Before the agent signed in, on {}: {}", BankTime(zone.clone()).to_the_second(event.created_at), event.in_words())
+        }
+        Event::Conversation { event, .. } => event.in_words(),
         Event::Lapse => "The agent's access, which had expired, was put away.".to_owned(),
         Event::Proof { proof, .. } => {
             let proved = "The customer proved who they are, with a credential from their wallet.";

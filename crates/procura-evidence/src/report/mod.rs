@@ -1,5 +1,6 @@
 //! The report. A verifier of the same [`EDITION`] writes it again and compares the bytes.
 
+mod application;
 mod compare;
 mod describe;
 mod loss;
@@ -14,6 +15,8 @@ use procura_rules::record::escape_deceptive;
 use procura_rules::regulation_e::{self, Analysis, CAVEAT};
 use procura_rules::text::day;
 
+use self::application::ApplicationPage;
+pub(crate) use self::application::FINDING as APPLICATION_FINDING;
 use self::compare::{ComparisonRow, ConsentSection};
 pub use self::describe::describe_record;
 use self::loss::DisputedLoss;
@@ -55,6 +58,13 @@ struct OperationSection<'a> {
 
 /// The members that follow from the evidence alone, by name.
 pub(crate) fn derive(package: &ExaminedPackage<'_>) -> Result<Vec<(&'static str, String)>, PackageFault> {
+    if let Some(application) = &package.application {
+        let page = ApplicationPage::of(package, application).render();
+        return Ok(vec![(
+            REPORT,
+            escape_deceptive(&page.map_err(|error| PackageFault::new(REPORT, error))?),
+        )]);
+    }
     let loss = DisputedLoss::of(package);
     let analyse = |loss: &DisputedLoss| {
         regulation_e::analyse(&loss.facts).map_err(|error| format!("There is no analysis: {error}"))
@@ -69,7 +79,9 @@ pub(crate) fn derive(package: &ExaminedPackage<'_>) -> Result<Vec<(&'static str,
     let report = ReportPage {
         manifest: package.manifest,
         about: match (&package.manifest.export.subject, package.judgements.len()) {
-            (PackageSubject::Operations(_), 1) => "One request by an AI agent".to_owned(),
+            (PackageSubject::Operations(_), 1) | (PackageSubject::Application(_), _) => {
+                "One request by an AI agent".to_owned()
+            }
             (PackageSubject::Operations(_), count) => format!("{count} requests by AI agents"),
             (PackageSubject::Session(_), _) => "One session of an AI agent".to_owned(),
             (PackageSubject::Grant, _) => "What one AI agent did during one connection".to_owned(),

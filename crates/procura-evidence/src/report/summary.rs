@@ -58,7 +58,44 @@ fn skipped_requests(package: &ExaminedPackage<'_>, chain: &VerifiedChain) -> usi
     first_terms.filter(|shown| chain.skips_before(shown)).count()
 }
 
+fn sum(package: &ExaminedPackage<'_>, of: fn(&VerifiedChain) -> i64) -> i64 {
+    package.chains.iter().map(of).fold(0, i64::saturating_add)
+}
+
+/// What the hashes and the log prove of any package.
+pub(super) fn continuity(package: &ExaminedPackage<'_>) -> [String; 2] {
+    let log = &package.checkpoint;
+    [
+        format!(
+            "These {} records follow one another {}, up to the making of this package, and each that is shown is as the log has it.",
+            sum(package, |chain| chain.listed),
+            if sum(package, |chain| chain.skipped) > 0 {
+                "with no record of authority or money between them left out"
+            } else {
+                "with no gap"
+            }
+        ),
+        format!(
+            "They are in the bank's log, {}, at a checkpoint of {} records that the bank signed.",
+            log.origin(),
+            log.head().size
+        ),
+    ]
+}
+
+/// How far any package's times rest on the bank's word.
+pub(super) fn dates(package: &ExaminedPackage<'_>) -> &'static str {
+    if package.witnessed.is_empty() {
+        "Every date and time. A checkpoint that somebody else kept can show that a record existed by then."
+    } else {
+        "Every date and time that the records give. But witnesses have cosigned the log, and with one's key `procura verify --witness` shows by when each record existed."
+    }
+}
+
 pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
+    if let Some(application) = &package.application {
+        return super::application::summarize(package, application);
+    }
     let requests = |holds: &dyn Fn(&OperationHistory) -> bool| {
         count(super::subjects(package).filter(|recorded| holds(recorded)).count(), "request", "requests")
     };
@@ -78,22 +115,10 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
         recorded.layers.is_some()
             || matches!(recorded.authority, RecordedApproval::Mandate { agent_signed: true, .. })
     };
-    let sum = |of: fn(&VerifiedChain) -> i64| package.chains.iter().map(of).fold(0, i64::saturating_add);
-    let records = sum(|chain| chain.listed);
-    let skipped = count(sum(|chain| chain.skipped), "routine record", "routine records");
-    let log = &package.checkpoint;
+    let skipped = count(sum(package, |chain| chain.skipped), "routine record", "routine records");
     let has_erased_authority = package.chains.iter().any(|chain| chain.has_erased_authority);
 
     let proven = [
-        Some(format!(
-            "These {records} records follow one another {}, up to the making of this package, and each that is shown is as the log has it.",
-            if skipped.is_some() { "with no record of authority or money between them left out" } else { "with no gap" }
-        )),
-        Some(format!(
-            "They are in the bank's log, {}, at a checkpoint of {} records that the bank signed.",
-            log.origin(),
-            log.head().size
-        )),
         Some(format!(
             "None of them that tells of a consent, key, mandate, notice or disconnect is withheld{}.",
             if has_erased_authority { ", but for those that the bank says it erased" } else { "" }
@@ -127,11 +152,7 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
         package.disputes.iter().next().map(|_| "When the customer gave notice, and the other facts of the dispute, which the bank's staff entered.".to_owned()),
         Some("That the bank recorded all that happened, and did not delete the latest records and carry on without them. An earlier package, or an audit of its database, would show if it had.".to_owned()),
         package.chains.iter().any(|chain| chain.skips_in_format_1).then(|| "That the records which are skipped from before the bank upgraded to format 2 were all routine. The bank committed to that only with its first record of authority or money after the upgrade, which may be the record of this very package. A package from before the upgrade, or an audit of its database, would show if one was not.".to_owned()),
-        Some(if package.witnessed.is_empty() {
-            "Every date and time. A checkpoint that somebody else kept can show that a record existed by then.".to_owned()
-        } else {
-            "Every date and time that the records give. But witnesses have cosigned the log, and with one's key `procura verify --witness` shows by when each record existed.".to_owned()
-        }),
+        Some(dates(package).to_owned()),
     ];
     let total = |of: fn(&VerifiedChain) -> usize| package.chains.iter().map(of).sum::<usize>();
     let missing = [
@@ -175,7 +196,7 @@ pub(crate) fn summarize(package: &ExaminedPackage<'_>) -> EvidenceSummary {
             .then(|| "Erased requests, which could not be counted against the limits.".to_owned()),
     ];
     EvidenceSummary {
-        proven: proven.into_iter().flatten().collect(),
+        proven: continuity(package).into_iter().chain(proven.into_iter().flatten()).collect(),
         on_the_banks_word: on_the_banks_word.into_iter().flatten().collect(),
         missing: missing.into_iter().flatten().collect(),
     }

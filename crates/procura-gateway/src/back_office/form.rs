@@ -64,7 +64,7 @@ pub(super) fn members(form: &Params, zone: &TimeZone) -> Result<Map<String, Valu
             _ if members.contains_key(name) => {
                 return Err(StaffError::Refused(format!("`{name}`: choose one answer.")));
             }
-            "on" | "business_account" | "new_account" => Value::Bool(text == "true"),
+            "on" | "close" | "business_account" | "new_account" => Value::Bool(text == "true"),
             "calls_a_minute" => {
                 let calls: std::num::NonZeroU32 =
                     text.parse().map_err(|_| "Give the calls a minute as a whole number above zero.")?;

@@ -59,7 +59,7 @@ fn given<'a>(params: &'a Params, name: &str) -> Option<&'a str> {
 }
 
 /// Reads a parameter as the API would read a JSON string. The error for a keyword lists those that are allowed.
-fn value<T: DeserializeOwned>(params: &Params, name: &str) -> Result<Option<T>, StaffError> {
+pub(super) fn value<T: DeserializeOwned>(params: &Params, name: &str) -> Result<Option<T>, StaffError> {
     let read = given(params, name).map(|text| serde_json::from_value(text.into())).transpose();
     read.map_err(|error| StaffError::Refused(format!("`{name}`: {error}.")))
 }

@@ -10,7 +10,9 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use jiff::Timestamp;
 use jiff::civil::Date;
+use procura_rules::Tool;
 use procura_rules::agent::AgentName;
+use procura_rules::conversation::{AuthorType, EventKind, Handoff, Side};
 use procura_rules::operation::ApprovedBy;
 use procura_rules::regulation_e::CAVEAT;
 use procura_rules::staff::{Role, StaffRequest, take_reason};
@@ -70,6 +72,9 @@ struct StaffPage<'a> {
     /// The bank's time zone, in which staff type times and deadlines fall.
     zone: &'a str,
     today: Date,
+    has_conversations: bool,
+    has_applications: bool,
+    may_answer: bool,
     may_dispute: bool,
     may_administer: bool,
 }
@@ -135,6 +140,9 @@ fn render(
         is_read_only: gateway.rules().registry.read_only,
         zone: zone.iana_name().unwrap_or("UTC"),
         today: zone.to_datetime(gateway.now()).date(),
+        has_conversations: gateway.rules().conversations.is_some(),
+        has_applications: gateway.catalog().tools().iter().any(Tool::is_for_applicants),
+        may_answer: session.staff.has(Role::Support).is_ok(),
         may_dispute: session.staff.has(Role::Disputes).is_ok(),
         may_administer: session.staff.has(Role::Administrator).is_ok(),
         session,
@@ -176,6 +184,8 @@ async fn act(
         Ok(StaffActionOutcome { dispute: Some(id), .. }) => {
             Redirect::to(&format!("/dispute?id={id}")).into_response()
         }
+        // The conversation itself shows that the answer is in it.
+        Ok(_) if name == "answer" => Redirect::to(back).into_response(),
         // A page that answered the form itself would act again when it was reloaded.
         Ok(StaffActionOutcome { message, request, .. }) => {
             let sealed_message =
@@ -239,6 +249,10 @@ fn approval(by: &ApprovedBy) -> &'static str {
         ApprovedBy::AgentsWord => "Approved on the agent's word only",
         ApprovedBy::Grant => "It needed no approval",
     }
+}
+
+fn new_message_id() -> String {
+    format!("msg_{}", procura_formats::random::text::<12>())
 }
 
 fn is_closed(row: &DisputeRow) -> bool {

@@ -8,8 +8,9 @@ use procura_service::error::StaffError;
 use procura_service::packages::PackageScope;
 use procura_service::params::Params;
 use procura_service::staff::views::{
-    AgentDetails, AgentList, CustomerDetails, DisputeDetails, DisputeList, GrantDetails, GrantList,
-    OperationDetails, OperationList, Overview, RequestList, Search, SearchResults, Timeline,
+    AgentDetails, AgentList, ApplicationDetails, ApplicationList, ConversationDetails, ConversationList,
+    CustomerDetails, DisputeDetails, DisputeList, GrantDetails, GrantList, OperationDetails, OperationList,
+    Overview, RequestList, Search, SearchResults, Timeline,
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,10 @@ pub(super) enum StaffView {
     Grants(GrantList),
     Agents(AgentList),
     Agent(AgentDetails),
+    Conversations(ConversationList),
+    Conversation(Box<ConversationDetails>),
+    Applications(ApplicationList),
+    Application(Box<ApplicationDetails>),
     /// What staff have done and viewed.
     Journal(Timeline),
     /// What waits for a second person.
@@ -54,16 +59,13 @@ impl StaffView {
         params: &Params,
     ) -> Result<Self, StaffError> {
         let before = params.get("before").and_then(|number| number.parse().ok());
+        let views = &gateway.services.staff_views;
         Ok(match name {
-            "overview" => Self::Overview(Box::new(gateway.services.staff_views.overview().await?)),
-            "find" => Self::Found(gateway.services.staff_views.find(&search(params)?).await?),
-            "customer" => Self::Customer(
-                gateway.services.staff_views.customer_details(who, required(params, "id")?, before).await?,
-            ),
+            "overview" => Self::Overview(Box::new(views.overview().await?)),
+            "find" => Self::Found(views.find(&search(params)?).await?),
+            "customer" => Self::Customer(views.customer_details(who, required(params, "id")?, before).await?),
             "grant" => Self::Grant(Box::new(
-                gateway
-                    .services
-                    .staff_views
+                views
                     .grant_details(
                         who,
                         required(params, "id")?,
@@ -72,29 +74,31 @@ impl StaffView {
                     )
                     .await?,
             )),
-            "operation" => Self::Operation(
-                gateway.services.staff_views.operation_details(who, &required(params, "id")?).await?,
-            ),
-            "dispute" => Self::Dispute(Box::new(
-                gateway.services.staff_views.dispute_details(who, &required(params, "id")?).await?,
+            "operation" => Self::Operation(views.operation_details(who, &required(params, "id")?).await?),
+            "dispute" => Self::Dispute(Box::new(views.dispute_details(who, &required(params, "id")?).await?)),
+            "disputes" => Self::Disputes(views.disputes(list_query::disputes(params)?).await?),
+            "operations" => Self::Operations(views.operations(who, list_query::operations(params)?).await?),
+            "grants" => Self::Grants(views.grants(who, list_query::grants(params)?).await?),
+            "agents" => Self::Agents(views.agents(list_query::agents(params)?).await?),
+            "agent" => Self::Agent(views.agent_details(required(params, "name")?, before).await?),
+            "conversations" => {
+                let state = list_query::value(params, "state")?.unwrap_or_default();
+                let customer = list_query::value(params, "customer")?;
+                Self::Conversations(views.conversations(state, customer, list_query::page(params)?).await?)
+            }
+            "conversation" => Self::Conversation(Box::new(
+                views.conversation_details(who, &required(params, "id")?, before).await?,
             )),
-            "disputes" => {
-                Self::Disputes(gateway.services.staff_views.disputes(list_query::disputes(params)?).await?)
+            "applications" => {
+                let status = list_query::value(params, "status")?;
+                let customer = list_query::value(params, "customer")?;
+                Self::Applications(views.applications(status, customer, list_query::page(params)?).await?)
             }
-            "operations" => Self::Operations(
-                gateway.services.staff_views.operations(who, list_query::operations(params)?).await?,
-            ),
-            "grants" => {
-                Self::Grants(gateway.services.staff_views.grants(who, list_query::grants(params)?).await?)
-            }
-            "agents" => Self::Agents(gateway.services.staff_views.agents(list_query::agents(params)?).await?),
-            "agent" => Self::Agent(
-                gateway.services.staff_views.agent_details(required(params, "name")?, before).await?,
-            ),
-            "requests" => {
-                Self::Requests(gateway.services.staff_views.requests(list_query::page(params)?).await?)
-            }
-            "journal" => Self::Journal(gateway.services.staff_views.journal(before).await?),
+            "application" => Self::Application(Box::new(
+                views.application_details(who, &required(params, "id")?, before).await?,
+            )),
+            "requests" => Self::Requests(views.requests(list_query::page(params)?).await?),
+            "journal" => Self::Journal(views.journal(before).await?),
             _ => return Err(StaffError::NotFound("The back office has no such path.".to_owned())),
         })
     }

@@ -22,6 +22,8 @@ pub(crate) struct ErrorPage {
     text: String,
     /// Where to go next, and the words for that.
     link: Option<(String, String)>,
+    /// Whether a page with no link of its own leads to its listener's home.
+    leads_home: bool,
     wait_secs: Option<u64>,
 }
 
@@ -32,12 +34,12 @@ pub(crate) struct MessagePage<'a> {
     pub(crate) bank: &'a Brand,
     pub(crate) title: &'a str,
     pub(crate) text: &'a str,
-    pub(crate) link: (&'a str, &'a str),
+    pub(crate) link: Option<(&'a str, &'a str)>,
 }
 
 impl ErrorPage {
     pub(crate) fn new(status: StatusCode, title: &'static str, text: impl Into<String>) -> Self {
-        Self { status, title, text: text.into(), link: None, wait_secs: None }
+        Self { status, title, text: text.into(), link: None, leads_home: true, wait_secs: None }
     }
 
     pub(crate) fn too_many(title: &'static str, text: impl Into<String>, wait_secs: Option<u64>) -> Self {
@@ -50,6 +52,10 @@ impl ErrorPage {
 
     pub(crate) fn with_link(self, url: &str, words: &str) -> Self {
         Self { link: Some((url.to_owned(), words.to_owned())), ..self }
+    }
+
+    pub(crate) fn without_link(self) -> Self {
+        Self { link: None, leads_home: false, ..self }
     }
 
     /// If this page asks the customer to sign in again, they return to `path` afterwards.
@@ -166,7 +172,8 @@ pub(crate) async fn render(State(frame): State<Arc<ErrorPageFrame>>, mut respons
     };
     response.headers_mut().remove(header::CONTENT_LENGTH);
     response.headers_mut().remove(header::CONTENT_TYPE);
-    let link = problem.link.as_ref().map_or(frame.home, |(url, words)| (url, words));
+    let link = problem.link.as_ref().map(|(url, words)| (url.as_str(), words.as_str()));
+    let link = link.or(problem.leads_home.then_some(frame.home));
     let message = MessagePage { bank: &frame.brand, title: problem.title, text: &problem.text, link };
     (response.into_parts().0, Html(message.render().unwrap_or_default())).into_response()
 }

@@ -60,6 +60,6 @@ pub(super) async fn disconnect(
         title: "All your agents are turned off",
         text: "None of them can see or do anything here now, and whatever was waiting for you is cancelled. This does \
                not undo what they had already sent to us. Sign in to see that.",
-        link: ("/account", "Sign in"),
+        link: Some(("/account", "Sign in")),
     })
 }

@@ -175,7 +175,7 @@ pub(super) async fn allow(
             bank: gateway.brand(),
             title: "Open our app to approve",
             text: "Nothing has changed yet. The request waits in our app for 15 minutes.",
-            link: (ACCOUNT, "See your agents"),
+            link: Some((ACCOUNT, "See your agents")),
         });
     }
     let path = Widening::path_of(&confirmation.terms.sign_in);
@@ -192,7 +192,7 @@ pub(super) async fn allow(
         bank: gateway.brand(),
         title: "The agent has more access",
         text: "You can go back to it now, and tell it to go on.",
-        link: (ACCOUNT, "See your agents"),
+        link: Some((ACCOUNT, "See your agents")),
     })
 }
 
@@ -207,6 +207,6 @@ pub(super) async fn decline(
         bank: gateway.brand(),
         title: "The agent got nothing new",
         text: "It can go on doing what you allowed before.",
-        link: (ACCOUNT, "See your agents"),
+        link: Some((ACCOUNT, "See your agents")),
     })
 }

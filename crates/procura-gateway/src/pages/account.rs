@@ -230,7 +230,7 @@ pub(super) async fn sign_out(
         bank: gateway.brand(),
         title: "You are signed out",
         text,
-        link: (ACCOUNT, "Sign in again"),
+        link: Some((ACCOUNT, "Sign in again")),
     };
     Ok((cookie, page(&message)?).into_response())
 }

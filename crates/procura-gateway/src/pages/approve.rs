@@ -183,7 +183,7 @@ async fn render(
     let bar = operation.approval_obstacle(&gateway.rules());
     let status = operation.state(now).status();
     let proof = match operation.proof_due(&gateway.rules(), now) {
-        Some(requirement) => Some(ProofForms::of(gateway, operation, requirement).await?),
+        Some(requirement) => Some(ProofForms::for_operation(gateway, operation, requirement).await?),
         None => None,
     };
     if status == OperationStatus::Proposed && bar.is_none() && proof.is_none() && !others.is_empty() {

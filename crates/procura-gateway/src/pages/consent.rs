@@ -194,7 +194,7 @@ fn outcome_response(gateway: &Gateway, outcome: ConsentOutcome) -> Result<Respon
             return Err(ErrorPage::new(StatusCode::BAD_REQUEST, "This request is no longer open", text));
         }
     };
-    page(&MessagePage { bank: gateway.brand(), title, text, link: (ACCOUNT, "See your agents") })
+    page(&MessagePage { bank: gateway.brand(), title, text, link: Some((ACCOUNT, "See your agents")) })
 }
 
 async fn earlier_access(gateway: &Gateway, offer: &ConsentOffer) -> Result<Option<AccessView>, ErrorPage> {

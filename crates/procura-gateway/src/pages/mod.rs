@@ -4,6 +4,7 @@ mod access;
 mod account;
 mod activity;
 mod agent;
+mod apply;
 mod approve;
 mod batch;
 mod consent;
@@ -51,6 +52,7 @@ pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
         .route("/approve/{operation}/evidence", post(evidence::download))
         .route("/approve/{operation}/end", post(mandates::end))
         .route("/account/agents/{grant}/mandates/{action}", get(mandates::show).post(mandates::draft))
+        .merge(apply::routes())
         .route(prove::RETURN, post(prove::receive_result))
         .route("/access/{sign_in}", get(access::show))
         .route("/access/{sign_in}/allow", post(access::allow))

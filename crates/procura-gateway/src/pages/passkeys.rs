@@ -118,6 +118,13 @@ fn field(form: &Params, name: &str) -> Result<String, ErrorPage> {
     })
 }
 
+pub(super) fn registration(form: &Params) -> Result<Registration, ErrorPage> {
+    Ok(Registration {
+        client_data_json: field(form, "client_data_json")?,
+        attestation_object: field(form, "attestation_object")?,
+    })
+}
+
 pub(super) fn assertion(form: &Params) -> Result<Assertion, ErrorPage> {
     Ok(Assertion {
         credential_id: field(form, "credential_id")?,
@@ -154,10 +161,7 @@ pub(super) async fn add(
     State(gateway): State<Gateway>,
     CustomerForm { session, form }: CustomerForm,
 ) -> Result<Response, ErrorPage> {
-    let registration = Registration {
-        client_data_json: field(&form, "client_data_json")?,
-        attestation_object: field(&form, "attestation_object")?,
-    };
+    let registration = registration(&form)?;
     let keys = PasskeyForms::of(&gateway, &session, next(&form).to_owned()).await?;
     let credential = keys.relying_party.verify_registration(&registration, &registration_challenge(&session));
     let credential = credential
@@ -243,7 +247,7 @@ pub(super) async fn remove(
         title: "That passkey is removed",
         text: "Nothing can be approved with it now. We ended each standing mandate that it may have signed, so your \
                agents will ask you again.",
-        link: (ACCOUNT, "See your agents"),
+        link: Some((ACCOUNT, "See your agents")),
     })
 }
 
@@ -257,7 +261,7 @@ pub(super) async fn lose_phone(
         title: "Your passkeys are removed",
         text: "Nothing can be approved with them now, and we ended your standing mandates and every request that was waiting. Your agents stay \
                connected until you disconnect them. If that phone could also sign in to your accounts, contact us.",
-        link: (ACCOUNT, "Sign in again"),
+        link: Some((ACCOUNT, "Sign in again")),
     };
     Ok((revoked_cookie(&gateway), page(&message)?).into_response())
 }

@@ -1,15 +1,16 @@
-//! Proving who they are on the approval page, for a customer whose agent cannot do x401.
+//! Proving who they are on the bank's own page, for an applicant, or for a customer whose agent cannot do x401.
 
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::Redirect;
+use axum::response::{IntoResponse, Redirect, Response};
 use procura_formats::{json, x401};
-use procura_rules::Name;
 use procura_rules::operation::Operation;
-use procura_rules::proof::{ProofFault, ProofRequester};
+use procura_rules::proof::{ProofFault, ProofRequester, ProofSubject};
+use procura_rules::{Name, OperationId};
 use procura_service::proofs::ProofFailure;
 
+use super::apply;
 use crate::html::error_page::ErrorPage;
 use crate::http;
 use crate::state::Gateway;
@@ -27,14 +28,27 @@ pub(super) struct ProofForms {
 }
 
 impl ProofForms {
-    pub(super) async fn of(
+    pub(super) async fn for_operation(
         gateway: &Gateway,
         operation: &Operation,
         requirement: &Name,
     ) -> Result<Self, ErrorPage> {
-        let asked_by = ProofRequester::Page(operation.id().clone());
+        let subject = ProofSubject::Customer {
+            grant: operation.grant().clone(),
+            customer: operation.customer().clone(),
+        };
+        Self::of(gateway, subject, operation.id(), requirement).await
+    }
+
+    /// `page` is the operation or application on whose page the forms stand.
+    pub(super) async fn of(
+        gateway: &Gateway,
+        subject: ProofSubject,
+        page: &OperationId,
+        requirement: &Name,
+    ) -> Result<Self, ErrorPage> {
         let request =
-            gateway.node.proofs.ask(operation.grant(), operation.customer(), requirement, asked_by).await?;
+            gateway.node.proofs.ask(subject, requirement, ProofRequester::Page(page.clone())).await?;
         let mut payload = gateway.node.proofs.payload(&request.openid4vp, requirement);
         // Here the page is the intermediary that relays the request (x401, "Return Channel").
         payload
@@ -56,12 +70,12 @@ impl ProofForms {
 }
 
 /// Takes a wallet's result. A web wallet posts here from its own site, with no cookie. It needs none: the nonce was
-/// shown only in the customer's session, and a proof approves nothing.
+/// shown only in the customer's session, and a proof approves nothing. An applicant's browser gets its cookie here.
 pub(super) async fn receive_result(
     State(gateway): State<Gateway>,
     headers: HeaderMap,
     body: Body,
-) -> Result<Redirect, ErrorPage> {
+) -> Result<Response, ErrorPage> {
     let sent = match http::has_type(&headers, "application/json") {
         true => http::body(body).await?,
         false => http::form(&headers, body).await?.get("result").unwrap_or_default().to_owned().into(),
@@ -69,6 +83,14 @@ pub(super) async fn receive_result(
     let proofs = &gateway.node.proofs;
     let (unverified, id) =
         proofs.open_for_page(&json::strict(&sent).unwrap_or_default()).await.map_err(error_page)?;
+    if unverified.is_applicants() {
+        let page = procura_rules::application::path_of(&id);
+        let proof = proofs
+            .prove_applicant(&unverified)
+            .await
+            .map_err(|failure| error_page(failure).retry_at(&page))?;
+        return apply::admit(&gateway, &headers, &proof).await;
+    }
     let page = Operation::path_of(&id);
     if !proofs
         .prove_for_operation(&unverified, &id)
@@ -77,10 +99,10 @@ pub(super) async fn receive_result(
     {
         return Err(ErrorPage::not_found());
     }
-    Ok(Redirect::to(&page))
+    Ok(Redirect::to(&page).into_response())
 }
 
-fn error_page(failure: ProofFailure) -> ErrorPage {
+pub(super) fn error_page(failure: ProofFailure) -> ErrorPage {
     match failure {
         ProofFailure::Outage(refusal) => refusal.into(),
         ProofFailure::Refused(fault) => {

@@ -142,6 +142,6 @@ pub(super) async fn end(
         title: "That sign-in has ended",
         text: "It can do nothing more, and its standing mandates and waiting requests have ended with it. What had \
                already gone to the bank is in the agent's activity. The agent's other sign-ins go on.",
-        link: (ACCOUNT, "See your agents"),
+        link: Some((ACCOUNT, "See your agents")),
     })
 }

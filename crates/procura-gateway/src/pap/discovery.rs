@@ -6,7 +6,7 @@ use procura_formats::pap::VERSION;
 use procura_rules::consent::mediated_scopes;
 use serde_json::{Value, json};
 
-use super::TASKS;
+use super::{TASKS, conversations};
 use crate::authenticate::{OPERATIONS_EXTENSION, OPERATIONS_VERSION};
 use crate::state::Gateway;
 
@@ -26,7 +26,7 @@ pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
         extensions.push(("mediated-sign-in", json!([entry])));
     }
     let bank = &gateway.brand().name;
-    Json(json!({
+    let mut document = json!({
         "protocol_version": VERSION,
         "organization": { "name": bank, "domain": urls.authority() },
         "auth": { "issuer": urls.origin(), "scopes": described, "scope_hints": hints },
@@ -37,5 +37,11 @@ pub(super) async fn document(State(gateway): State<Gateway>) -> Json<Value> {
         "web": { "disabled": !gateway.brand().allow_browsing },
         "tasks": { "endpoint": urls.at(TASKS) },
         "extensions": Value::from_iter(extensions),
-    }))
+    });
+    if let (Some(policy), Some(members)) = (&gateway.rules().conversations, document.as_object_mut()) {
+        let endpoint = urls.at(conversations::ENDPOINT);
+        let protocol = json!({ "type": "poppy", "endpoint": endpoint, "description": policy.description });
+        members.insert("agent".to_owned(), json!({ "protocols": [protocol] }));
+    }
+    Json(document)
 }

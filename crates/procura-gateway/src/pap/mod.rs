@@ -1,5 +1,6 @@
-//! The Personal Agent Protocol 1.0: discovery, sessions, tasks and feedback. Its sign-ins are in `oauth`.
+//! The Personal Agent Protocol 1.0: discovery, sessions, conversations, tasks and feedback. Its sign-ins are in `oauth`.
 
+mod conversations;
 mod discovery;
 mod tasks;
 
@@ -22,8 +23,9 @@ pub(crate) fn documents() -> Router<Gateway> {
     Router::new().route("/.well-known/poppy.json", get(discovery::document))
 }
 
-pub(crate) fn routes() -> Router<Gateway> {
-    Router::new().route(TASKS, get(tasks::list)).route(FEEDBACK, post(tasks::feedback))
+pub(crate) fn routes(gateway: &Gateway) -> Router<Gateway> {
+    let routes = Router::new().route(TASKS, get(tasks::list)).route(FEEDBACK, post(tasks::feedback));
+    if gateway.rules().conversations.is_some() { routes.merge(conversations::routes()) } else { routes }
 }
 
 pub(crate) fn approval_in(headers: &HeaderMap) -> Option<Value> {

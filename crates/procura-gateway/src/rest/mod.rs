@@ -16,7 +16,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
 use axum::{Json, Router};
 use procura_rules::operation::OperationStatus;
-use procura_rules::{Call, Channel, Code, Effect, Refusal};
+use procura_rules::{Call, Channel, Code, Effect, Refusal, Tool};
 use procura_service::authentication::AuthenticatedCaller;
 use procura_service::limits::InFlightGuard;
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ async fn serve(
             "Use POST, with the arguments as a JSON body. Only reads answer GET too.",
         ),
     };
-    if !is_read {
+    if tool.is_some_and(Tool::takes_idempotency_key) {
         arguments = arguments.map(|arguments| with_idempotency_key(arguments, &parts.headers));
     }
 

@@ -10,7 +10,7 @@ use super::fetch::{read_reply, report_mismatch, require, reshape, send};
 use super::reply_rules::ReplyRules;
 use super::{BankApi, BankReply, GrantedCall, VerifiedOwnership};
 use crate::catalog::{
-    AmountReader, FEE, Field, FieldStyle, QuoteRule, ShownField, SlotValues, is_stated, scalar,
+    Action, AmountReader, FEE, Field, FieldStyle, QuoteRule, ShownField, SlotValues, is_stated, scalar,
 };
 use crate::grant::Grant;
 use crate::money::Money;
@@ -50,59 +50,99 @@ impl GrantedCall<'_> {
         verified: &VerifiedOwnership,
     ) -> Result<BankQuote, Refusal> {
         let Some(quote) = &self.action.quote else { return Ok(BankQuote::default()) };
-        let reply = send(bank, &quote.request, &self.values()).await?;
-        let rules = ReplyRules::of(&quote.request);
-        // What the bank would refuse anyway is better refused before the customer is asked to sign it.
-        if let (BankReply::Answered { status, body, .. }, Some(outcome)) = (&reply, &self.action.outcome)
-            && ((400..500).contains(status) || (200..300).contains(status) && rules.error_in(body).is_some())
-            && let Some(reason) = outcome.refusal(body)
-        {
-            return Err(Refusal::new(Code::BankRefused, reason));
-        }
-        let what = format!("the quote of {}", self.name);
-        let sent = read_reply(bank, &what, &rules, reply)?;
-        let reply = reshape(bank, &what, &rules, sent.clone())?;
-        let used = || {
-            quote
-                .terms
-                .values()
-                .map(|term| &term.field)
-                .chain(quote.carry.values())
-                .chain(&quote.payee_version)
-        };
-        require(bank, &what, &reply, used().chain(&quote.expires))?;
-
+        let QuoteReply { what, sent, reply } =
+            QuoteReply::fetch(bank, self.name, self.action, quote, &self.values()).await?;
         // The agent gets the terms too. Dropping a row would put another in its place, so none may be dropped.
         let reply_subject = self.rules.catalog.subject_of_quote(self.action, quote);
         let sharing = verified.sharing(self.rules, &self.grant);
         let mut shared =
             sharing.reshape(bank, &what, &quote.request, &reply_subject, sent).unwrap_or_default();
         if !sharing.prune_read(bank, &what, &reply_subject, 0, &mut shared)
-            || used().any(|field| field.get(&shared) != field.get(&reply))
+            || quote.used_fields().any(|field| field.get(&shared) != field.get(&reply))
         {
             let text = "This concerns an account that the customer has not shared with this agent. \
                         Call request_access with another_account, and give them its link.";
             return Err(Refusal::new(Code::AccountNotGranted, text));
         }
 
-        let quoted = self.read_quote(quote, &reply).map_err(|field| {
+        BankQuote::read(bank, &what, (self.rules, self.action), &reply, self.values())
+    }
+}
+
+/// The bank's reply to the request for a quote, with every field that the catalog reads from it.
+struct QuoteReply {
+    /// What the node's log calls the request.
+    what: String,
+    sent: Value,
+    /// `sent`, reshaped.
+    reply: Value,
+}
+
+impl QuoteReply {
+    async fn fetch(
+        bank: &impl BankApi,
+        name: &Name,
+        action: &Action,
+        quote: &QuoteRule,
+        values: &SlotValues,
+    ) -> Result<Self, Refusal> {
+        let reply = send(bank, &quote.request, values).await?;
+        let rules = ReplyRules::of(&quote.request);
+        // What the bank would refuse anyway is better refused before the customer is asked to sign it.
+        if let (BankReply::Answered { status, body, .. }, Some(outcome)) = (&reply, &action.outcome)
+            && ((400..500).contains(status) || (200..300).contains(status) && rules.error_in(body).is_some())
+            && let Some(reason) = outcome.refusal(body)
+        {
+            return Err(Refusal::new(Code::BankRefused, reason));
+        }
+
+        let what = format!("the quote of {name}");
+        let sent = read_reply(bank, &what, &rules, reply)?;
+        let reply = reshape(bank, &what, &rules, sent.clone())?;
+        require(bank, &what, &reply, quote.used_fields().chain(&quote.expires))?;
+        Ok(Self { what, sent, reply })
+    }
+}
+
+impl BankQuote {
+    /// Asks for the quote of an action for applicants. Its request names no customer, so nothing is filtered out.
+    pub(crate) async fn for_applicant(
+        bank: &impl BankApi,
+        rules: &Rules,
+        name: &Name,
+        action: &Action,
+        values: SlotValues,
+    ) -> Result<Self, Refusal> {
+        let Some(quote) = &action.quote else { return Ok(Self::default()) };
+        let QuoteReply { what, reply, .. } = QuoteReply::fetch(bank, name, action, quote, &values).await?;
+        Self::read(bank, &what, (rules, action), &reply, values)
+    }
+
+    fn read(
+        bank: &impl BankApi,
+        what: &str,
+        (rules, action): (&Rules, &Action),
+        reply: &Value,
+        mut values: SlotValues,
+    ) -> Result<Self, Refusal> {
+        let quoted = Self::read_fields(rules, action, reply).map_err(|field| {
             report_mismatch(bank, &format!("in {what}, `{field}` is not what the catalog says it is"))
         })?;
-        let mut values = self.values();
         quoted.add_to(&mut values);
-        if self.action.request.is_broken_by(&values) {
+        if action.request.is_broken_by(&values) {
             let problem =
-                format!("a value would end the quotation marks around it in the request of {}", self.name);
+                format!("a value in {what} would end the quotation marks around it in the action's request");
             return Err(report_mismatch(bank, &problem).into());
         }
         Ok(quoted)
     }
 
     /// Fails with the field whose value cannot be used.
-    fn read_quote<'q>(&self, quote: &'q QuoteRule, reply: &Value) -> Result<BankQuote, &'q Field> {
-        let mut quoted = BankQuote::default();
+    fn read_fields<'q>(rules: &Rules, action: &'q Action, reply: &Value) -> Result<Self, &'q Field> {
+        let mut quoted = Self::default();
+        let Some(quote) = &action.quote else { return Ok(quoted) };
         for (name, declared) in &quote.terms {
-            let amounts = self.rules.catalog.amounts(self.action).at(&declared.field, reply);
+            let amounts = rules.catalog.amounts(action).at(&declared.field, reply);
             let term = QuotedTerm::read(declared, reply, amounts).ok_or(&declared.field)?;
             if name.as_str() == FEE && declared.style == FieldStyle::Amount {
                 let fee = amounts.read(&term.raw).filter(|fee| fee.minor_units() >= 0);
@@ -113,7 +153,7 @@ impl GrantedCall<'_> {
         for (name, field) in &quote.carry {
             // This is checked now, so that the customer does not sign for a request that cannot be built.
             let fits = |value: &&Value| {
-                scalar(value).is_some() && self.action.request.takes(&format!("quote.{name}"), value)
+                scalar(value).is_some() && action.request.takes(&format!("quote.{name}"), value)
             };
             let value = field.get(reply).filter(is_stated).filter(fits).ok_or(field)?;
             quoted.carried.insert(name.get().clone(), value.clone());
@@ -125,9 +165,7 @@ impl GrantedCall<'_> {
         }
         Ok(quoted)
     }
-}
 
-impl BankQuote {
     /// Gives each `{quote.NAME}` its value.
     pub(crate) fn add_to(&self, values: &mut SlotValues) {
         for (name, value) in self.terms.iter().map(|(name, term)| (name, &term.raw)).chain(&self.carried) {

@@ -38,7 +38,7 @@ pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
 }
 
 /// A tool with no arguments, which changes nothing and needs no scope.
-fn own_tool(name: &str, title: &str, description: &str) -> Tool {
+pub(super) fn own_tool(name: &str, title: &str, description: &str) -> Tool {
     Tool {
         name: name.to_owned(),
         title: title.to_owned(),
@@ -52,11 +52,11 @@ fn own_tool(name: &str, title: &str, description: &str) -> Tool {
     }
 }
 
-fn arguments(properties: &Value, required: &[&str]) -> Value {
+pub(super) fn arguments(properties: &Value, required: &[&str]) -> Value {
     json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false })
 }
 
-fn text(description: &str) -> Value {
+pub(super) fn text(description: &str) -> Value {
     json!({ "type": "string", "description": description })
 }
 

@@ -6,6 +6,7 @@ use std::num::NonZeroU32;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use super::applicant::ApplicantForm;
 use super::argument::{Argument, ArgumentOwnership};
 use super::field::Field;
 use super::outcome::OutcomeRule;
@@ -25,7 +26,7 @@ use crate::{Name, Scope};
 pub(crate) struct Action {
     pub(crate) title: String,
     pub(crate) description: String,
-    /// The scope that allows the action. Only a public action has none.
+    /// The scope that allows the action. Only a public action, or one for applicants, has none.
     pub(super) scope: Option<Located<Scope>>,
     /// What the action does to the customer's affairs. [`Self::changes`] supplies the default.
     pub(super) changes: Option<Effect>,
@@ -34,7 +35,8 @@ pub(crate) struct Action {
     /// Whether a relayed approval must come from the agent's user, and not from the agent on its own.
     #[serde(default)]
     pub(crate) needs_user: bool,
-    /// How often in 24 hours one agent may do this for one customer without their signature.
+    /// How often in 24 hours one agent may do this for one customer without their signature, or one person may
+    /// apply.
     pub(crate) daily_limit: Option<NonZeroU32>,
     /// The arguments that an agent sends, by name.
     #[serde(default)]
@@ -59,6 +61,8 @@ pub(crate) struct Action {
     pub(crate) quote: Option<QuoteRule>,
     /// The identity proof that the customer must show first.
     pub(crate) proof: Option<ProofRule>,
+    /// Present if the action is for somebody who is not a customer yet.
+    pub(crate) applicant: Option<ApplicantForm>,
     /// How to tell what became of a write.
     pub(crate) outcome: Option<OutcomeRule>,
     /// Whether the bank's endpoint takes an idempotency key.
@@ -130,6 +134,13 @@ pub(crate) struct QuoteRule {
     pub(crate) payee_version: Option<Field>,
     /// The field that says when the quote expires, as an RFC 3339 time.
     pub(crate) expires: Option<Field>,
+}
+
+impl QuoteRule {
+    /// The fields whose values reach the terms or the request.
+    pub(crate) fn used_fields(&self) -> impl Iterator<Item = &Field> {
+        self.terms.values().map(|term| &term.field).chain(self.carry.values()).chain(&self.payee_version)
+    }
 }
 
 impl MoneyRule {

@@ -7,8 +7,10 @@
 mod access_tools;
 mod action;
 mod amounts;
+mod applicant;
 mod argument;
 mod bank_request;
+mod conversation_tools;
 mod customer;
 mod dcql;
 mod draft;
@@ -44,8 +46,12 @@ pub(crate) use self::access_tools::{MAX_LISTED, MAX_REASON_CHARS};
 pub use self::action::RequiredApproval;
 pub(crate) use self::action::{Action, QuoteRule};
 pub(crate) use self::amounts::{AmountReader, CURRENCY_MEMBERS, is_stated, stated_currency};
+pub use self::applicant::{ApplicantField, FieldKind, MAX_FIELD_CHARS};
+pub(crate) use self::applicant::{ApplicantForm, FieldValue};
 pub(crate) use self::argument::{ArgumentKind, ArgumentOwnership};
 pub use self::bank_request::BankRequest;
+pub(crate) use self::conversation_tools::DEFAULT_REPLY_WAIT_SECS;
+pub use self::conversation_tools::{MESSAGE_BANK, READ_CONVERSATION};
 pub use self::customer::{CredentialField, PasswordCheck};
 pub(crate) use self::customer::{CustomerLookups, ListLookup, OwnershipLookup, ProfileLookup};
 pub use self::draft::{UNANSWERED, likely_state};
@@ -121,6 +127,8 @@ pub struct CatalogContext<'a> {
     pub issuers: &'a [&'a str],
     /// Whether the bank's time zone is known.
     pub has_time_zone: bool,
+    /// Whether agents can hold conversations with the bank.
+    pub has_conversations: bool,
 }
 
 /// The contents of `catalog.toml`, parsed but not necessarily validated.
@@ -199,7 +207,7 @@ impl Catalog {
             .scopes
             .iter()
             .map(|(scope, declared)| (scope.get().clone(), file.summarize_scope(scope, declared)));
-        let mut tools = tool::all(&file);
+        let mut tools = tool::all(&file, context.has_conversations);
         let input_schemas = input::compile_all(source, &file, &mut tools)?;
         Ok(Self {
             scopes: scopes.collect(),
@@ -297,7 +305,10 @@ impl Catalog {
 
     /// Whether any action can need the customer's signature, and so a passkey.
     pub fn needs_passkeys(&self) -> bool {
-        self.file.actions.values().any(|action| action.approval() != RequiredApproval::None)
+        self.file
+            .actions
+            .values()
+            .any(|action| action.approval() != RequiredApproval::None && action.applicant.is_none())
     }
 
     /// Whether any action can need an identity proof.

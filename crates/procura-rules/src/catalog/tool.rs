@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     AMOUNT, Action, CURRENCY, CURSOR, CatalogFile, Effect, GET_ACCESS, GET_OPERATION, IDEMPOTENCY_KEY,
-    INTENT, MAX_WAIT_SECS, RequiredApproval, access_tools, mandate_tools,
+    INTENT, MAX_WAIT_SECS, RequiredApproval, access_tools, conversation_tools, mandate_tools,
 };
 use crate::outcome::{OperationStatus, SettlementState};
 use crate::{ApprovalRequest, Name, Scope};
@@ -32,11 +32,29 @@ pub struct Tool {
     pub result_schema: Value,
 }
 
+impl Tool {
+    /// Whether it is for somebody who is not a customer yet.
+    pub fn is_for_applicants(&self) -> bool {
+        !self.signed_in && self.approval == RequiredApproval::Customer
+    }
+
+    /// Whether it has the argument `idempotency_key`.
+    pub fn takes_idempotency_key(&self) -> bool {
+        self.input_schema.pointer(&format!("/properties/{IDEMPOTENCY_KEY}")).is_some()
+    }
+}
+
 /// The catalog's actions and the gateway's own, in order of name.
-pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
+pub(super) fn all(file: &CatalogFile, has_conversations: bool) -> Vec<Tool> {
     let declared = file.actions.iter().map(|(name, action)| tool(file, name, action));
-    let own = [get_operation()].into_iter().chain(mandate_tools::all(file)).chain(access_tools::all(file));
+    // An applicant's agent has no token, and must still learn the outcome.
+    let signed_in = file.actions.values().all(|action| action.applicant.is_none());
+    let own = [Tool { signed_in, ..get_operation() }]
+        .into_iter()
+        .chain(mandate_tools::all(file))
+        .chain(access_tools::all(file));
     let mut tools: Vec<Tool> = declared.chain(own).collect();
+    tools.extend(conversation_tools::all(file).filter(|_| has_conversations));
     tools.sort_by(|a, b| a.name.cmp(&b.name));
     tools
 }
@@ -44,6 +62,10 @@ pub(super) fn all(file: &CatalogFile) -> Vec<Tool> {
 fn tool(file: &CatalogFile, name: &Name, action: &Action) -> Tool {
     let mut description = action.description.trim().to_owned();
     description.push_str(match action.approval() {
+        _ if action.applicant.is_some() => {
+            " It is for somebody who is not a customer yet, and needs no sign-in. It answers proof_required, with a \
+             link at which they show their ID, type their own details and sign. Do not ask them for those details."
+        }
         RequiredApproval::None => "",
         RequiredApproval::Relayed => {
             " The customer must approve this: the first call does nothing, and says how to ask them."
@@ -61,7 +83,7 @@ fn tool(file: &CatalogFile, name: &Name, action: &Action) -> Tool {
         description
             .push_str(" If a standing mandate covers it, it is paid at once, and needs an idempotency_key.");
     }
-    if action.proof.is_some() {
+    if action.proof.is_some() && action.applicant.is_none() {
         description.push_str(
             " It may first answer proof_required, with a link at which they also prove who they are.",
         );
@@ -74,7 +96,8 @@ fn tool(file: &CatalogFile, name: &Name, action: &Action) -> Tool {
     if takes_a_date && action.scope().is_some() && !file.actions.contains_key(GET_ACCESS) {
         description.push_str(" get_access gives today's date.");
     }
-    let mut shown = action.response.properties();
+    // What the bank replies to an application is for the applicant alone.
+    let mut shown = if action.applicant.is_some() { Map::new() } else { action.response.properties() };
     if action.is_paged() {
         let text = "Send this as `cursor` for the next page. Null on the last page.";
         shown.insert("next_cursor".to_owned(), json!({ "type": ["string", "null"], "description": text }));
@@ -108,7 +131,8 @@ fn input_schema(file: &CatalogFile, action: &Action) -> Value {
         add(AMOUNT, true, json!({ "type": "string", "description": text }));
         add(CURRENCY, true, json!({ "type": "string", "enum": [file.currency] }));
     }
-    if action.writes() {
+    // A key could not be kept apart from other callers' keys, where the caller may be anybody.
+    if action.writes() && action.applicant.is_none() {
         let text = "Your own name for this request. Keep it when you retry: the same key never acts twice. \
                     Without one, the same arguments within 24 hours count as a repeat.";
         add(

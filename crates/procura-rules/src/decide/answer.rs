@@ -8,6 +8,8 @@ use super::listing::OperationPage;
 use super::request_access::AccessLink;
 use super::take_back::DisconnectReport;
 use super::{CallRecordBuilder, Caller};
+use crate::application::ApplicationReport;
+use crate::conversation::ConversationPage;
 use crate::mandate::MandateReport;
 use crate::operation::{Operation, OperationReport};
 use crate::outcome::OperationStatus;
@@ -31,6 +33,10 @@ pub enum CallResult {
     AccessLink(AccessLink),
     /// The answer to `disconnect`.
     Disconnected(DisconnectReport),
+    /// The answer to `get_operation`, for an application.
+    Application(Box<ApplicationReport>),
+    /// The answer to a request about a conversation.
+    Conversation(ConversationPage),
 }
 
 impl CallResult {
@@ -49,6 +55,8 @@ impl CallResult {
             Self::Access(report) => json!(report),
             Self::AccessLink(link) => json!(link),
             Self::Disconnected(report) => json!(report),
+            Self::Application(report) => json!(report),
+            Self::Conversation(page) => json!(page),
         }
     }
 }

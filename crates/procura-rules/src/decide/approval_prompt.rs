@@ -37,6 +37,7 @@ impl ApprovalPrompt {
             Err(Refusal::proof_required(WantedProof {
                 requirement,
                 fault: None,
+                application: None,
                 waiting: Some(operation.approval_request(rules)),
             }))
         } else if *operation.state(now) == OperationState::Proposed {

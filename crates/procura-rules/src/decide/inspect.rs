@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::signed_in_call::{SignedInCall, operation_not_found, read_arguments};
-use super::{Answer, CallResult};
+use super::{Answer, ApplicationQuery, CallRecordBuilder, CallResult};
 use crate::bank::StatusLookup;
 use crate::catalog::MAX_WAIT_SECS;
 use crate::operation::Operation;
 use crate::record::{Event, RecordEntry};
-use crate::{Cleared, OperationId, Refusal};
+use crate::{Cleared, OperationId, Refusal, Rules};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -44,7 +44,37 @@ pub struct OperationWait {
     pub at_most: Duration,
 }
 
+impl SentArguments {
+    fn wait(&self) -> Duration {
+        Duration::from_secs(self.wait_seconds.min(MAX_WAIT_SECS))
+    }
+}
+
+/// Decides `get_operation` for a caller who is signed out, and so can ask only about an application.
+pub(super) fn signed_out<'r>(
+    rules: &'r Rules,
+    sent: &Value,
+    recorder: &CallRecordBuilder,
+) -> Result<ApplicationQuery<'r>, Refusal> {
+    let sent: SentArguments = read_arguments(sent)?;
+    let otherwise = Refusal::sign_in_required();
+    let id = OperationId::parse(&sent.operation_id).ok_or_else(|| otherwise.clone())?;
+    Ok(ApplicationQuery { rules, id, wait: sent.wait(), otherwise, recorder: recorder.clone() })
+}
+
 impl<'r> OperationQuery<'r> {
+    /// The same call, for an id that is no operation's. An applicant's agent may have signed in since.
+    pub fn about_application(self) -> ApplicationQuery<'r> {
+        let SignedInCall { rules, recorder, .. } = self.call;
+        ApplicationQuery {
+            rules,
+            id: self.id,
+            wait: self.sent.wait(),
+            otherwise: operation_not_found(),
+            recorder: *recorder,
+        }
+    }
+
     pub(super) fn begin(call: SignedInCall<'r>, sent: &Value) -> Result<Self, Refusal> {
         let sent: SentArguments = read_arguments(sent)?;
         let id = OperationId::parse(&sent.operation_id).ok_or_else(operation_not_found)?;
@@ -66,7 +96,7 @@ impl<'r> OperationQuery<'r> {
             OperationWait {
                 entry: recorder.entry_of(event),
                 operation: self.id.clone(),
-                at_most: Duration::from_secs(self.sent.wait_seconds.min(MAX_WAIT_SECS)),
+                at_most: self.sent.wait(),
             }
         })
     }

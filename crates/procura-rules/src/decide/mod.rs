@@ -6,8 +6,10 @@
 
 mod access;
 mod answer;
+mod apply;
 mod approval_prompt;
 mod caller;
+mod converse;
 mod feedback;
 mod inspect;
 mod listing;
@@ -27,8 +29,10 @@ use serde_json::Value;
 
 pub use self::access::AccessQuery;
 pub use self::answer::{Answer, CallResult};
+pub use self::apply::{ApplicationCall, ApplicationQuery};
 pub use self::approval_prompt::ApprovalPrompt;
 pub use self::caller::{Caller, PresentedToken};
+pub use self::converse::{ConversationCall, ConversationCounts, ConversationStep, decide_conversation};
 pub use self::feedback::feedback;
 pub use self::inspect::{OperationQuery, OperationWait};
 pub use self::listing::{OperationListing, OperationRange};
@@ -44,8 +48,9 @@ use crate::arguments::Arguments;
 use crate::bank::{GrantedCall, ReadQuery, VerifiedOwnership};
 use crate::catalog::{
     CANCEL_OPERATION, DISCONNECT, END_MANDATE, GET_ACCESS, GET_OPERATION, LIST_MANDATES, LIST_OPERATIONS,
-    PROPOSE_MANDATE, REQUEST_ACCESS,
+    MESSAGE_BANK, PROPOSE_MANDATE, READ_CONVERSATION, REQUEST_ACCESS,
 };
+use crate::conversation::ConversationRequest;
 use crate::customer::CustomerProfile;
 use crate::normalize::normalize;
 use crate::session::RelayedApproval;
@@ -91,6 +96,12 @@ pub enum Decision<'r> {
     Cancel(Cancellation<'r>),
     /// The call is `disconnect`, so end the grant.
     Disconnect(Disconnection<'r>),
+    /// The call starts an application, or brings the proof for one.
+    Apply(Box<ApplicationCall<'r>>),
+    /// The call is `get_operation`, from a caller who is signed out, so read that application.
+    InspectApplication(Box<ApplicationQuery<'r>>),
+    /// The call is about a conversation, so read that.
+    Converse(Box<ConversationCall<'r>>),
 }
 
 /// Decides a call, as far as that is possible without the bank or the store. `known` is the bank's latest view of the
@@ -134,8 +145,27 @@ fn check<'r>(
     }
     let sent = &normalize(rules, &tool.name, sent)?;
     let Some((name, action)) = rules.catalog.action(&call.action) else {
-        return check_own_action(rules, signed_in()?, &tool.name, sent, recorder);
+        return match tool.name.as_str() {
+            MESSAGE_BANK | READ_CONVERSATION => {
+                let request = ConversationRequest::of_tool(tool.name == MESSAGE_BANK, sent)?;
+                Ok(ConversationCall::begin(rules, caller, access, request, recorder))
+            }
+            GET_OPERATION if access.is_none() => {
+                inspect::signed_out(rules, sent, recorder).map(Box::new).map(Decision::InspectApplication)
+            }
+            name => check_own_action(rules, signed_in()?, name, sent, recorder),
+        };
     };
+    if action.applicant.is_some() {
+        rules.check_writable()?;
+        let arguments = Arguments::check(rules, name, action, None, sent)?;
+        return Ok(Decision::Apply(Box::new(ApplicationCall {
+            rules,
+            name,
+            arguments,
+            recorder: recorder.clone(),
+        })));
+    }
     if action.scope().is_none() {
         let arguments = Arguments::check(rules, name, action, None, sent)?;
         recorder.record.arguments = Some(Arc::clone(&arguments.values));

@@ -36,4 +36,6 @@ pub enum PackageSubject {
     Session(String),
     /// All that was done under the grant.
     Grant,
+    /// One application, which has a chain of its own and no grant.
+    Application(OperationId),
 }

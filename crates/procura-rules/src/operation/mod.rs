@@ -72,6 +72,7 @@ pub use self::scheduled::Reservation;
 pub use self::signed_mandate::SignedMandate;
 pub use self::step::OperationStep;
 use self::stored::StoredOperation;
+pub(crate) use self::terms::AskedAction;
 use crate::agent::Agent;
 use crate::arguments::Arguments;
 use crate::bank::Tracking;

@@ -392,7 +392,13 @@ impl<'r> PreflightResults<'r> {
                 ReplySubject::Unknown
             },
         };
-        let attempt = WriteAttempt { operation: operation.id.clone(), action: name, format, request, viewer };
+        let attempt = WriteAttempt {
+            operation: operation.id.clone(),
+            action: (*name).clone(),
+            format,
+            request,
+            viewer: Some(viewer),
+        };
         let entry = operation.entry(rules, event, now).relying_on(Some(rules.seen(*epoch)));
         AttemptDecision::Send(Box::new(Launch {
             step: operation.step(rules, identified, now),

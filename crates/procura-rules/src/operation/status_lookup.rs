@@ -1,7 +1,5 @@
 //! Finding an operation that was sent in the bank's API, to learn what became of it.
 
-use std::sync::Arc;
-
 use jiff::Timestamp;
 
 use super::{Operation, Submission};
@@ -25,10 +23,6 @@ impl Operation {
     /// Today's `outcome.find`. `None` if there is none, or it needs a reference that is not known.
     fn find_today(&self, rules: &Rules, sent: &Submission, reference: Option<&str>) -> Option<FindRequests> {
         let (name, action) = rules.catalog.action(self.action.as_str())?;
-        let find = action.outcome.as_ref()?.find.as_ref();
-        let find = find.filter(|find| {
-            reference.is_some() || find.key.is_some() && !find.request.uses("operation.reference")
-        })?;
         // Arguments that no longer fit are left out. A row is known by its key or reference in any case.
         let arguments = self.arguments(rules, name, action).ok();
         let mut values = arguments
@@ -37,22 +31,10 @@ impl Operation {
         values.set("customer.id", self.customer.as_str());
         values.set("agent.id", self.agent.id.as_str());
         values.set("grant.id", self.grant.as_str());
-        values.set("operation.key", self.id.as_str());
-        values.set("operation.uuid", self.id.uuid());
-        values.set("operation.reference", reference);
         for (name, value) in &sent.carried {
             values.set(format!("quote.{name}"), value.clone());
         }
-        let first_sent = rules.stamp(sent.first_at);
-        // This request is stored and compared, so it must come out the same each time.
-        let kept = find.request.fill(&values, &first_sent.clone().with_id(self.id.uuid()))?;
-        Some(FindRequests {
-            catalog: Arc::clone(&rules.catalog),
-            action: name.clone(),
-            values,
-            first_sent,
-            kept,
-        })
+        FindRequests::of(rules, name, &self.id, reference, values, sent.first_at)
     }
 
     /// A look-up of what became of it, where it was sent and there is a way to find it. It needs no live

@@ -1,17 +1,27 @@
 //! Putting an operation's terms together from its arguments and the bank's quote, and the request that they stand for.
 
+use std::collections::BTreeMap;
+
 use procura_formats::Digest;
 use serde_json::{Map, Value};
 
-use crate::arguments::invalid;
+use crate::arguments::{Arguments, invalid};
 use crate::bank::{BankQuote, GrantedCall};
 use crate::catalog::{
-    AMOUNT, ArgumentOwnership, BankRequest, FEE, FieldStyle, PAYEE_NAME, RequestStamp, SlotValues,
+    AMOUNT, Action, ArgumentOwnership, BankRequest, FEE, FieldStyle, PAYEE_NAME, RequestStamp, SlotValues,
     is_chosen_by_customer, scalar,
 };
 use crate::money::Schedule;
 use crate::terms::{Payment, TermLine, Terms, set_apart};
-use crate::{AccountId, Code, Name, OperationId, Refusal, text};
+use crate::{AccountId, Code, Name, OperationId, Refusal, Rules, text};
+
+/// An action with its arguments, and the names of the accounts that those can refer to.
+pub(crate) struct AskedAction<'a> {
+    pub(crate) rules: &'a Rules,
+    pub(crate) action: &'a Action,
+    pub(crate) arguments: &'a Arguments,
+    pub(crate) accounts: &'a BTreeMap<AccountId, String>,
+}
 
 impl Terms {
     pub(crate) fn new(
@@ -34,36 +44,37 @@ impl Terms {
             quoted.terms.values().map(|term| term.raw.clone()).chain(quoted.payee_version.clone()).collect();
         let offer_hash =
             Digest::of_parts(&[id.as_str().as_bytes(), raw.to_string().as_bytes(), request_hash.as_bytes()]);
-        Self::from_quote(granted, quoted, schedule, offer_hash).ok_or_else(Refusal::bank_unavailable)
+        let GrantedCall { rules, action, arguments, grant, .. } = granted;
+        let asked = AskedAction { rules, action, arguments, accounts: &grant.accounts };
+        Self::from_quote(&asked, quoted, schedule, offer_hash).ok_or_else(Refusal::bank_unavailable)
     }
 
-    fn from_quote(
-        granted: &GrantedCall<'_>,
+    pub(crate) fn from_quote(
+        asked: &AskedAction<'_>,
         quoted: &BankQuote,
         schedule: Option<Schedule>,
         offer_hash: Digest,
     ) -> Option<Self> {
-        let sentence = granted.action.summary.as_ref()?;
+        let sentence = asked.action.summary.as_ref()?;
         let blanks =
             sentence.slots().fold(SlotValues::default(), |blanks, slot| blanks.with(slot.to_owned(), " "));
         let wording = sentence.text(&blanks, |blank| Some(blank.to_owned()))?;
-        let mut values = Map::clone(&granted.arguments.values);
+        let mut values = Map::clone(&asked.arguments.values);
         let mut lines = Vec::new();
         let mut words = SlotValues::default();
-        for (name, _) in granted.action.files_left_out(&values) {
+        for (name, _) in asked.action.files_left_out(&values) {
             words.set(format!("args.{name}"), "A file of your choice");
         }
-        for (name, argument) in &granted.action.input {
+        for (name, argument) in &asked.action.input {
             let Some(value) = values.get(name.as_str()) else { continue };
             let mut text = scalar(value).map_or_else(|| value.to_string(), Into::into);
             if matches!(argument.keyword("format"), Some("date" | "date-time")) {
-                text = text::time_or_day(&text, &granted.rules.time_zone).unwrap_or(text);
+                text = text::time_or_day(&text, &asked.rules.time_zone).unwrap_or(text);
             }
             if argument.ownership == Some(ArgumentOwnership::Account) {
-                text =
-                    format!("{} ({text})", set_apart(granted.grant.accounts.get(text.as_str())?, &wording));
+                text = format!("{} ({text})", set_apart(asked.accounts.get(text.as_str())?, &wording));
             }
-            if let Some(amount) = granted.arguments.amounts.get(name.as_str()) {
+            if let Some(amount) = asked.arguments.amounts.get(name.as_str()) {
                 text = amount.to_string();
             }
             if let Some(size) = value.get("bytes").filter(|_| argument.upload().is_some()) {
@@ -73,9 +84,9 @@ impl Terms {
             words.set(format!("args.{name}"), text.as_str());
             let label = argument.keyword("title").map_or_else(|| text::label(name.as_str()), str::to_owned);
             // The bank's name for the payee says more than its id does.
-            let is_named_payee = granted.action.money.as_ref().is_some_and(|money| money.payee == *name)
+            let is_named_payee = asked.action.money.as_ref().is_some_and(|money| money.payee == *name)
                 && quoted.terms.contains_key(PAYEE_NAME);
-            let is_in_schedule = granted
+            let is_in_schedule = asked
                 .action
                 .money
                 .as_ref()
@@ -91,8 +102,8 @@ impl Terms {
         for (name, term) in quoted_terms {
             values.insert(name.to_string(), term.shown.clone());
             // An amount, a time or the last four digits is in the gateway's own words.
-            let declared = granted.action.quote.as_ref().and_then(|quote| quote.terms.get(name.as_str()));
-            let when = text::time_or_day(&term.text, &granted.rules.time_zone);
+            let declared = asked.action.quote.as_ref().and_then(|quote| quote.terms.get(name.as_str()));
+            let when = text::time_or_day(&term.text, &asked.rules.time_zone);
             let is_banks_text = term.shown.is_string()
                 && when.is_none()
                 && declared.is_some_and(|declared| declared.style == FieldStyle::AsIs);
@@ -101,23 +112,22 @@ impl Terms {
                 format!("quote.{name}"),
                 if is_banks_text { set_apart(&text, &wording) } else { text.clone() },
             );
-            let label = granted.action.quote.as_ref().and_then(|quote| quote.labels.get(name.as_str()));
+            let label = asked.action.quote.as_ref().and_then(|quote| quote.labels.get(name.as_str()));
             let label = label.cloned().unwrap_or_else(|| text::label(name.as_str()));
             lines.push(TermLine { label, text, by_agent: false });
         }
 
         let mut payment = None;
         if let (Some(money), Some(amount)) =
-            (&granted.action.money, granted.arguments.amounts.get(AMOUNT).copied())
+            (&asked.action.money, asked.arguments.amounts.get(AMOUNT).copied())
         {
-            let argument = |name: &Name| scalar(granted.arguments.values.get(name.as_str())?);
+            let argument = |name: &Name| scalar(asked.arguments.values.get(name.as_str())?);
             // A plan counts by its whole amount.
             let times = money.times.as_ref().map_or(Some(1), |times| argument(times)?.parse().ok())?;
             let whole = amount.times(times)?;
             let debit = quoted.fee.map_or(Some(whole), |fee| whole.plus(fee))?;
             let payee = argument(&money.payee)?;
-            let own_account =
-                granted.grant.accounts.get(payee.as_ref()).filter(|_| granted.action.pays_own_account());
+            let own_account = asked.accounts.get(payee.as_ref()).filter(|_| asked.action.pays_own_account());
             words.set("args.amount", amount.to_string());
             words.set("total", debit.to_string());
             words.set("args.currency", amount.currency().code());

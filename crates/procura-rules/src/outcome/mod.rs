@@ -145,7 +145,7 @@ impl FailureReason {
 }
 
 /// An [`OperationState`] without its details, as agents are told it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OperationStatus {
     /// The operation waits for an approval or an identity proof.

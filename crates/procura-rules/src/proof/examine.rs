@@ -9,16 +9,16 @@ use procura_formats::openid4vp::QueryId;
 use procura_formats::x509::Crl;
 use serde::{Deserialize, Serialize};
 
-use super::{Identification, Proof, ProofChallenge, RevocationCheck};
+use super::{Identification, Proof, ProofChallenge, ProofSubject, RevocationCheck};
 use crate::catalog::{Assurance, CredentialIssuer, CredentialKind, ProofRequirement};
 use crate::customer::CustomerProfile;
-use crate::person::PersonDetails;
+use crate::person::{NameMatch, PersonDetails};
 use crate::refusal::ProofFault;
-use crate::{GrantId, Name, Rules, text};
+use crate::{GrantId, Name, OperationId, Rules, text};
 
-/// How the customer's identity was verified, in the words of the identification record.
+/// How an identity was verified, in the words of the identification record.
 const METHOD: &str = "A verifiable credential: its issuer's signature and certificate chain, its validity, and the holder's \
-                      signature over the bank's nonce were checked, and its name and birth date held against the bank's own.";
+                      signature over the bank's nonce were checked";
 
 /// A credential whose signatures are valid, and whose kind and issuer the requirement accepts. It could still
 /// be revoked, or belong to somebody else.
@@ -80,6 +80,28 @@ pub struct AcceptedProof {
     /// The wallet's presentation, encrypted with the gateway's seal key.
     pub(crate) presentation: String,
     pub(crate) asked: PresentationContext,
+}
+
+/// The identity proof of somebody who is not a customer. It has passed every check, and says who they are.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplicantProof {
+    /// The application that it was asked for.
+    pub application: OperationId,
+    /// Whether the bank's own page asked for it, and not the agent.
+    pub(crate) is_from_page: bool,
+    pub(crate) proof: Proof,
+    pub(crate) identification: Identification,
+    /// The wallet's presentation, encrypted with the gateway's seal key.
+    pub(crate) presentation: String,
+    pub(crate) asked: PresentationContext,
+}
+
+/// What the two kinds of accepted proof share.
+struct ConcludedProof {
+    proof: Proof,
+    identification: Identification,
+    presentation: String,
+    asked: PresentationContext,
 }
 
 impl AcceptedProof {
@@ -193,6 +215,36 @@ impl StatusCheckedCredential<'_> {
         customer: &CustomerProfile,
         now: Timestamp,
     ) -> Result<AcceptedProof, ProofFault> {
+        let ProofSubject::Customer { grant, customer: id } = self.examined.challenge.subject.clone() else {
+            return Err(ProofFault::WrongGrant);
+        };
+        let compare =
+            |person: &PersonDetails| customer.person()?.matches(person).filter(|_| *customer.id() == id);
+        let method = format!("{METHOD}, and its name and birth date held against the bank's own.");
+        let ConcludedProof { proof, presentation, asked, .. } = self.finish(crls, compare, method, now)?;
+        Ok(AcceptedProof { proof, grant, presentation, asked })
+    }
+
+    /// As [`Self::conclude`], for an applicant. The bank knows nothing of them to compare the credential with.
+    pub fn conclude_for_applicant(self, crls: &[Crl], now: Timestamp) -> Result<ApplicantProof, ProofFault> {
+        let challenge = &self.examined.challenge;
+        let ProofSubject::Applicant { application } = challenge.subject.clone() else {
+            return Err(ProofFault::WrongGrant);
+        };
+        let is_from_page = matches!(challenge.asked_by, super::ProofRequester::Page(_));
+        let method = format!("{METHOD}. The applicant's name and birth date were taken from it.");
+        let ConcludedProof { proof, identification, presentation, asked } =
+            self.finish(crls, |_| Some(NameMatch::Same), method, now)?;
+        Ok(ApplicantProof { application, is_from_page, proof, identification, presentation, asked })
+    }
+
+    fn finish(
+        self,
+        crls: &[Crl],
+        compare: impl FnOnce(&PersonDetails) -> Option<NameMatch>,
+        method: String,
+        now: Timestamp,
+    ) -> Result<ConcludedProof, ProofFault> {
         let ExaminedCredential {
             rules,
             challenge,
@@ -206,11 +258,8 @@ impl StatusCheckedCredential<'_> {
         } = self.examined;
         self.revocation.check(crls)?;
         let person: PersonDetails = kind.person(&credential.claims).ok_or(ProofFault::MissingClaim)?;
-        let name_match = customer
-            .person()
-            .and_then(|known| known.matches(&person))
-            .filter(|found| *customer.id() == challenge.customer && requirement.accepts(*found))
-            .ok_or(ProofFault::OtherPerson)?;
+        let name_match =
+            compare(&person).filter(|found| requirement.accepts(*found)).ok_or(ProofFault::OtherPerson)?;
         let result = if credential.status.is_some() {
             "Verified, and not revoked."
         } else {
@@ -235,22 +284,22 @@ impl StatusCheckedCredential<'_> {
             issued_at: credential.issued_at,
             expires_at: credential.expires_at,
             documentary: issuer.government,
-            method: METHOD.to_owned(),
+            method,
             result: sentences.join(" "),
             verified_at: now,
         };
         let id = Digest::of(&compact);
-        let identification = rules.seal.seal(&["identification", &id.to_string()], &identification);
-        Ok(AcceptedProof {
+        let sealed = rules.seal.seal(&["identification", &id.to_string()], &identification);
+        Ok(ConcludedProof {
             asked,
-            grant: challenge.grant,
+            identification,
             proof: Proof {
                 id,
                 requirement: challenge.requirement,
                 verified_at: now,
                 assurance,
                 name_match,
-                identification,
+                identification: sealed,
             },
             presentation: rules.seal.seal(&["presentation", &id.to_string()], &compact),
         })

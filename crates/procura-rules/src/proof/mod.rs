@@ -16,7 +16,9 @@ use procura_formats::credential::Format;
 use procura_formats::seal::SealKey;
 use serde::{Deserialize, Serialize};
 
-pub use self::examine::{AcceptedProof, ExaminedCredential, PresentationContext, StatusCheckedCredential};
+pub use self::examine::{
+    AcceptedProof, ApplicantProof, ExaminedCredential, PresentationContext, StatusCheckedCredential,
+};
 pub use self::revocation::RevocationCheck;
 use crate::catalog::{Action, Assurance};
 pub use crate::catalog::{CredentialIssuer, CrlSource};
@@ -36,10 +38,9 @@ pub const CHALLENGE_LIFE: SignedDuration = SignedDuration::from_mins(15);
 /// The gateway's request for an identity proof. It is stored under the nonce that the wallet must sign.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ProofChallenge {
-    /// The grant that the proof will count for.
-    pub grant: GrantId,
-    /// The customer whom the credential must describe.
-    pub customer: CustomerId,
+    /// Whose proof it is to be.
+    #[serde(flatten)]
+    pub subject: ProofSubject,
     /// The name of the catalog's requirement that the credential must meet.
     pub requirement: Name,
     /// Where the request for the proof was made.
@@ -52,6 +53,24 @@ pub struct ProofChallenge {
     pub used: bool,
 }
 
+/// What a proof is asked for. It counts for nothing else.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ProofSubject {
+    /// A customer's operations under one grant.
+    Customer {
+        /// The grant that the proof will count for.
+        grant: GrantId,
+        /// The customer whom the credential must describe.
+        customer: CustomerId,
+    },
+    /// One application, by somebody whom the bank does not know yet.
+    Applicant {
+        /// The application that the proof will count for.
+        application: OperationId,
+    },
+}
+
 /// Where a challenge was issued, and so where its answer is expected.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ProofRequester {
@@ -62,7 +81,9 @@ pub enum ProofRequester {
         /// The PAP session that the call was made in, if any.
         session: Option<PapSession>,
     },
-    /// On the bank's own page for this operation.
+    /// In the answer to the call of an applicant's agent, which has no sign-in.
+    ApplicantsAgent,
+    /// On the bank's own page for this operation or application.
     Page(OperationId),
 }
 
@@ -70,8 +91,20 @@ impl ProofChallenge {
     /// Checks that this challenge was issued for `grant` and `requirement`, and is neither used nor expired.
     pub fn check(&self, grant: &Grant, requirement: &Name, now: Timestamp) -> Result<(), ProofFault> {
         match self {
-            _ if self.grant != grant.id || !grant.is_live(now) => Err(ProofFault::WrongGrant),
+            _ if self.grant() != Some(&grant.id) || !grant.is_live(now) => Err(ProofFault::WrongGrant),
             _ if self.requirement != *requirement => Err(ProofFault::WrongRequirement),
+            _ => self.check_open(now),
+        }
+    }
+
+    /// The grant that it was issued for, unless it is an applicant's.
+    pub fn grant(&self) -> Option<&GrantId> {
+        if let ProofSubject::Customer { grant, .. } = &self.subject { Some(grant) } else { None }
+    }
+
+    /// Checks that this challenge is neither used nor expired.
+    pub fn check_open(&self, now: Timestamp) -> Result<(), ProofFault> {
+        match self {
             Self { used: true, .. } => Err(ProofFault::Replayed),
             Self { expires_at, .. } if *expires_at <= now => Err(ProofFault::RequestExpired),
             _ => Ok(()),

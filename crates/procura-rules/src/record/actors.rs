@@ -7,7 +7,7 @@ use super::Chain;
 use crate::agent::{Agent, AgentTrust};
 use crate::grant::Grant;
 use crate::initiator::Initiator;
-use crate::{CustomerId, GrantId, Rules};
+use crate::{CustomerId, GrantId, OperationId, Rules};
 
 /// Who acted, and for whom.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum Actors {
     },
     /// The customer acted on the bank's own pages, or the gateway did for them, with no agent.
     Customer(CustomerId),
+    /// Somebody who is not a customer acted on this application, or the gateway did for them.
+    Applicant(OperationId),
     /// An agent that is signing in, before anybody knows for whom.
     Agent(Agent),
     /// Somebody worked on the records themselves, as in an export or an erasure. This names no agent, so it can be kept
@@ -63,7 +65,7 @@ impl Actors {
         match self {
             Self::Grant { customer, .. } | Self::Customer(customer) => Some(customer),
             Self::Office { customer, .. } => customer.as_ref(),
-            Self::Agent(_) | Self::SignedOut | Self::Unverified => None,
+            Self::Applicant(_) | Self::Agent(_) | Self::SignedOut | Self::Unverified => None,
         }
     }
 

@@ -10,7 +10,7 @@ use procura_formats::{Digest, random};
 use serde::{Deserialize, Serialize};
 
 use super::{RecordEntry, RecordKind};
-use crate::{Code, CustomerId, GrantId, Refusal};
+use crate::{Code, CustomerId, GrantId, OperationId, Refusal};
 
 /// The bound that [`check_room`] enforces. A payment has five to seven core records.
 pub const MAX_CORE_RECORDS: i64 = 50_000;
@@ -34,6 +34,8 @@ pub enum Chain {
     Grant(GrantId),
     /// What concerns a customer but no one agent, such as their keys.
     Customer(CustomerId),
+    /// One application, from the moment at which it is signed.
+    Application(OperationId),
     /// Calls that are signed out or unverified.
     Public,
     /// What agents have reported that they could not do.
@@ -47,6 +49,7 @@ impl fmt::Display for Chain {
         match self {
             Self::Grant(id) => id.fmt(f),
             Self::Customer(id) => write!(f, "customer:{id}"),
+            Self::Application(id) => id.fmt(f),
             Self::Public => f.write_str("public"),
             Self::Feedback => f.write_str("feedback"),
             Self::Staff => f.write_str("staff"),
@@ -69,7 +72,8 @@ impl TryFrom<String> for Chain {
             ("public", _) => Ok(Self::Public),
             ("feedback", _) => Ok(Self::Feedback),
             ("staff", _) => Ok(Self::Staff),
-            _ => name.try_into().map(Self::Grant),
+            _ => OperationId::parse(&name)
+                .map_or_else(|| name.try_into().map(Self::Grant), |id| Ok(Self::Application(id))),
         }
     }
 }

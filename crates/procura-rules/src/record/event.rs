@@ -13,6 +13,7 @@ use super::Erasure;
 use crate::agent::RegistryChange;
 use crate::app_key::{AppKey, AppSignature};
 use crate::consent::ConsentOffer;
+use crate::conversation::ConversationEvent;
 use crate::dispute::{Dispute, Export, LegalHold};
 use crate::grant::Grant;
 use crate::initiator::Initiator;
@@ -25,10 +26,10 @@ use crate::proof::{AcceptedProof, PresentationContext, Proof};
 use crate::refusal::ProofFault;
 use crate::session::RelayedApproval;
 use crate::staff::StaffAction;
-use crate::terms::{SignedMove, amount_in};
+use crate::terms::{SignedApplication, SignedMove, amount_in};
 use crate::token::FamilyEnd;
 use crate::widening::{Widening, WideningSignature};
-use crate::{Channel, Code, CustomerId, DisputeId, FamilyId, Name, OperationId};
+use crate::{Channel, Code, ConversationId, CustomerId, DisputeId, FamilyId, Name, OperationId};
 
 /// What a record says has happened. The names of the variants and fields are part of the evidence format, and
 /// `tests/stored_forms` pins them.
@@ -107,6 +108,13 @@ pub enum Event {
         /// What went wrong, in the agent's words.
         description: String,
     },
+    /// Something was said or done in a conversation between the agent and the bank.
+    Conversation {
+        /// The conversation.
+        conversation: ConversationId,
+        /// The event, with its own time. One from before the sign-in is recorded when the agent signs in.
+        event: ConversationEvent,
+    },
     /// One sign-in ended, and its tokens with it.
     SignOut {
         /// The sign-in that ended.
@@ -141,6 +149,13 @@ pub enum Event {
         operation: OperationId,
         /// The proof that holds the identification.
         proof: Proof,
+    },
+    /// An applicant signed their application. With the proof before it, this is the record of their identification.
+    Applied {
+        /// The application.
+        operation: OperationId,
+        /// The terms, the signature and, under seal, what they typed.
+        signed: Box<SignedApplication>,
     },
     /// The bank's signed offer. The customer signs its SHA-256 hash.
     Revision {
@@ -373,6 +388,7 @@ impl Event {
             | Self::Lookup { operation, .. }
             | Self::MandateDrafted { operation, .. } => operation.clone(),
             Self::Identification { operation, .. }
+            | Self::Applied { operation, .. }
             | Self::Revision { operation, .. }
             | Self::Approval { operation, .. }
             | Self::AppApproval { operation, .. }

@@ -5,7 +5,7 @@ use super::{CallRecord, Event};
 /// A group of kinds of record. It decides how long a record is kept, and whether a package may withhold it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RecordClass {
-    /// A call or a look-up that changed nothing.
+    /// A call or a look-up that changed nothing, or an event in a conversation.
     Read,
     /// Any other call, and what the bank does in passing.
     Call,
@@ -71,6 +71,7 @@ kinds! {
     Read = "read", Read, Event::Call(CallRecord { writes: false, .. }),
     Withheld = "withheld", Read, Event::Withheld { .. },
     Lookup = "lookup", Read, Event::Lookup { .. },
+    Conversation = "conversation", Read, Event::Conversation { .. },
     Viewed = "viewed", Read, Event::Viewed,
     Export = "export", Read, Event::Export(_),
     Call = "call", Call, Event::Call(_),
@@ -94,6 +95,7 @@ kinds! {
     Receipt = "receipt", Operation, Event::Receipt { .. },
     Proof = "proof", Identity, Event::Proof { .. },
     Identification = "identification", Identity, Event::Identification { .. },
+    Applied = "applied", Identity, Event::Applied { .. },
     Consent = "consent", Authority, Event::Consent { .. },
     Widened = "widened", Authority, Event::Widened { .. },
     Narrowed = "narrowed", Authority, Event::Narrowed { .. },

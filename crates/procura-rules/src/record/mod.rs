@@ -2,6 +2,7 @@
 
 mod actors;
 mod chain;
+mod conversation;
 mod erasure;
 mod escape;
 mod event;
@@ -120,6 +121,7 @@ impl RecordEntry {
         match (&self.actors, &self.event) {
             (Actors::Grant { id, .. }, _) => Chain::Grant(id.clone()),
             (Actors::Customer(id), _) => Chain::Customer(id.clone()),
+            (Actors::Applicant(id), _) => Chain::Application(id.clone()),
             (Actors::Office { chain, .. }, _) => chain.clone(),
             (_, Event::Feedback { .. }) => Chain::Feedback,
             _ => Chain::Public,

@@ -68,6 +68,12 @@ codes! {
     OperationCancelled = "operation_cancelled", 409, "It was cancelled.";
     AlreadySent = "already_sent", 409, "It had already gone to the bank.";
     OperationForgotten = "operation_forgotten", 409, "It may have been done. Check your statement.";
+    ConversationNotFound = "conversation_not_found", 404, "It named a conversation that is not its own.";
+    ConversationClosed = "conversation_closed", 409, "The conversation was closed.";
+    DirectConversationOpen = "direct_conversation_open", 409, "You were talking with the bank yourself.";
+    RequestIdConflict = "request_id_conflict", 409, "It tried to change an earlier message.";
+    InvalidCursor = "invalid_cursor", 400, "It had lost its place in a conversation.";
+    CursorExpired = "cursor_expired", 410, "It asked for messages that are no longer kept.";
     ReadOnly = "read_only", 503, "The bank had paused all changes through agents.";
     BankRefused = "bank_refused", 422, "The bank refused it.";
     BankUnavailable = "bank_unavailable", 502, "The bank's systems did not answer.";

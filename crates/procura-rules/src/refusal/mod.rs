@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 pub use self::code::Code;
 pub use self::proof_fault::ProofFault;
-use crate::{Name, OperationId, Scopes};
+use crate::{ConversationId, Name, OperationId, Scopes};
 
 /// The page that takes a customer through the bank's login, whether or not their browser is signed in.
 pub const SIGN_IN_AGAIN_PATH: &str = "/login/again";
@@ -41,6 +41,8 @@ pub struct WantedProof {
     pub requirement: Name,
     /// Why the proof that came with the call was refused, if one came.
     pub fault: Option<ProofFault>,
+    /// The application that it is wanted for, if it is an applicant's.
+    pub application: Option<OperationId>,
     /// The operation that waits for the proof, if there is one.
     pub(crate) waiting: Option<ApprovalRequest>,
 }
@@ -183,6 +185,34 @@ impl Refusal {
             .with(RefusalDetail::Proof(wanted))
     }
 
+    /// Asks the agent to send its user to an application's page. `wanted` is the proof that it may also fetch, until one
+    /// has said whose application this is.
+    pub(crate) fn application_waits(
+        waiting: ApprovalRequest,
+        wanted: Option<(Name, Option<ProofFault>)>,
+    ) -> Self {
+        let next = "Nothing has been sent to the bank yet. Give the applicant the link: there they show their ID, type \
+                    their own details, read the terms and sign. Then call get_operation with the operation_id, which needs \
+                    no sign-in.";
+        let Some((requirement, fault)) = wanted else {
+            let text =
+                format!("The proof is accepted, and only that person can finish this application. {next}");
+            return Self::new(Code::CustomerApprovalRequired, text).with(RefusalDetail::Approval(waiting));
+        };
+        let why = fault.map(|fault| format!("{fault} This is a new application. ")).unwrap_or_default();
+        let text = format!(
+            "{why}{next} With x401 you may first answer the PROOF-REQUEST header and repeat this call, so that nobody else \
+             can use the link. Any other repeat starts a new application."
+        );
+        let application = Some(waiting.operation_id.clone());
+        Self::new(Code::ProofRequired, text).with(RefusalDetail::Proof(WantedProof {
+            requirement,
+            fault,
+            application,
+            waiting: Some(waiting),
+        }))
+    }
+
     /// Asks the agent to sign a payment under its mandate with Verifiable Intent, or else to send the
     /// customer to `url`.
     pub(crate) fn intent_required(request: &Value, url: &str) -> Self {
@@ -224,6 +254,13 @@ impl Refusal {
         let link = url.map(|url| format!(" Give them this link: {url}")).unwrap_or_default();
         Self::new(Code::ApprovalDeclined, format!("Nothing was done. {reason}{link}"))
             .with(RefusalDetail::Members(Value::from_iter(members)))
+    }
+
+    /// Turns down a request to a conversation whose Direct Conversation is open (PAP 8.10).
+    pub(crate) fn direct_conversation_open(direct: &ConversationId) -> Self {
+        let text = "This conversation has an open Direct Conversation. Write there, or close that first.";
+        Self::new(Code::DirectConversationOpen, text)
+            .with(RefusalDetail::Members(json!({ "conversation_id": direct })))
     }
 
     /// Adds a sentence to the description, if there is one.

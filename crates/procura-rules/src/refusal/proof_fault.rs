@@ -28,6 +28,8 @@ faults! {
     WrongAudience = "wrong_audience", "The proof was made for somebody other than this bank.";
     UnknownNonce = "unknown_nonce", "The proof answers no request that this bank made.";
     WrongGrant = "wrong_grant", "The proof was asked for under another connection, or one that has ended.";
+    WrongApplication = "wrong_application", "The proof was asked for in another application, or one that has ended.";
+    OtherApplicant = "other_applicant", "This application has been begun with another person's credential.";
     WrongRequirement = "wrong_requirement", "The proof was made for another requirement.";
     Replayed = "replayed", "The proof has been used before.";
     RequestExpired = "request_expired", "The request for the proof has expired.";

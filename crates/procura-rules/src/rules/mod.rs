@@ -21,6 +21,19 @@ use crate::security_profile::SecurityProfile;
 use crate::token::TokenFamily;
 use crate::{Code, Name, Refusal, Scope, Scopes};
 
+/// What the configuration says of conversations.
+#[derive(Clone, Debug)]
+pub struct ConversationPolicy {
+    /// What the bank can help with, for agents to read (PAP 8.1).
+    pub description: String,
+    /// Whether the bank's assistant answers first. Without one, every conversation waits for a person.
+    pub has_assistant: bool,
+    /// Whether each change is posted to a webhook.
+    pub has_webhook: bool,
+    /// How many conversations callers who are signed out may start in 24 hours, all together.
+    pub signed_out_a_day: u32,
+}
+
 /// A snapshot of all the bank's settings that a decision on a call depends on.
 #[derive(Clone, Debug)]
 pub struct Rules {
@@ -34,6 +47,8 @@ pub struct Rules {
     pub operator_issuers: BTreeMap<String, KeySet>,
     /// The bank's spending limits.
     pub limits: LimitsPolicy,
+    /// How the bank holds conversations with agents, if it does.
+    pub conversations: Option<ConversationPolicy>,
     /// The gateway's public origin, with no trailing slash.
     pub origin: String,
     /// How customers reach the bank.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AnsweredRequest, GuardedChange, Role};
 use crate::dispute::DisputeStep;
-use crate::{AccountId, CustomerId, DisputeId, OperationId, PackageId, StaffRequestId};
+use crate::{AccountId, ConversationId, CustomerId, DisputeId, OperationId, PackageId, StaffRequestId};
 
 /// Something that staff did. It is recorded in the staff's own chain of records, which is the only one that
 /// names them, and which no evidence package includes.
@@ -123,6 +123,34 @@ pub enum StaffAction {
         /// The customer whose records were shown.
         customer: CustomerId,
     },
+    /// A member of staff took a turn in a conversation.
+    Answered {
+        /// The conversation.
+        conversation: ConversationId,
+        /// The customer whose account it had used.
+        customer: Option<CustomerId>,
+    },
+    /// They entered an application's outcome.
+    SettledApplication {
+        /// The application that was settled.
+        application: OperationId,
+        /// The outcome that they entered.
+        outcome: SettledOutcome,
+        /// The reason that they gave.
+        reason: String,
+    },
+    /// They looked at an application, with the applicant's name.
+    ViewedApplication {
+        /// The application that was shown.
+        application: OperationId,
+    },
+    /// They exported the evidence package of an application.
+    ExportedApplication {
+        /// The package's id.
+        package: PackageId,
+        /// The application whose records the package holds.
+        application: OperationId,
+    },
     /// They erased records of one customer.
     Erased {
         /// The customer whose records were erased.
@@ -160,6 +188,10 @@ impl StaffAction {
     pub fn customers(&self) -> &[CustomerId] {
         match self {
             Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored | Self::ConfirmedFailover => &[],
+            Self::SettledApplication { .. }
+            | Self::ViewedApplication { .. }
+            | Self::ExportedApplication { .. } => &[],
+            Self::Answered { customer, .. } => customer.as_slice(),
             Self::DisconnectedAccount { customers, .. } => customers,
             Self::AskedForSecondPerson { change, .. } => change.customer().map_or(&[], std::slice::from_ref),
             Self::AnsweredRequest(answered) => answered.change.customer().map_or(&[], std::slice::from_ref),
@@ -186,6 +218,9 @@ impl StaffAction {
             self,
             Self::SignedIn(_)
                 | Self::Viewed { .. }
+                | Self::Answered { .. }
+                | Self::ViewedApplication { .. }
+                | Self::ExportedApplication { .. }
                 | Self::Exported { .. }
                 | Self::Erased { .. }
                 | Self::Pruned { .. }
@@ -230,6 +265,16 @@ impl fmt::Display for StaffAction {
                 reason.iter().try_for_each(|reason| write!(f, " ({reason})"))
             }
             Self::Viewed { customer } => write!(f, "Records of {customer} were looked at"),
+            Self::Answered { conversation, .. } => write!(f, "{conversation} was answered"),
+            Self::SettledApplication { application, outcome, reason } => {
+                write!(f, "The application {application} was settled as {outcome} ({reason})")
+            }
+            Self::ViewedApplication { application } => {
+                write!(f, "The application {application} was looked at")
+            }
+            Self::ExportedApplication { package, application } => {
+                write!(f, "The application {application} was exported as {package}")
+            }
             Self::Pruned { records } => write!(f, "{records} records whose time had passed were erased"),
             Self::AskedForSecondPerson { request, change, reason, .. } => {
                 write!(f, "{change}: {request} was put to a second person ({reason})")

@@ -30,6 +30,8 @@ const MAX_REASON_CHARS: usize = 200;
 pub enum Role {
     /// May look at records, and change nothing.
     Viewer,
+    /// May also answer conversations.
+    Support,
     /// May also handle disputes, disconnect agents, reset keys, settle operations and place legal holds.
     Disputes,
     /// May also change the agent registry, release legal holds and erase records.
@@ -112,6 +114,7 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Viewer => "viewer",
+            Self::Support => "support",
             Self::Disputes => "disputes",
             Self::Administrator => "administrator",
         })

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{RegistryRequest, Role, SettledOutcome};
+use crate::conversation::BankAnswer;
 use crate::dispute::{Correction, DisputeOutcome};
 use crate::{AccountId, CustomerId, DisputeId, OperationId, StaffRequestId};
 
@@ -133,6 +134,19 @@ pub enum StaffRequest {
         /// The customer whose records are erased.
         customer: CustomerId,
     },
+    /// Takes a turn in a conversation.
+    Answer(Box<BankAnswer>),
+    /// Enters the outcome of an application, from the bank's own books.
+    SettleApplication {
+        /// The application to settle.
+        application: OperationId,
+        /// Whether the bank carried it out.
+        outcome: SettledOutcome,
+        /// The applicant's id as a customer, if they have become one.
+        customer: Option<CustomerId>,
+        /// How staff know, for the record.
+        reason: String,
+    },
     /// Approves a waiting request as its second person, which carries it out.
     ApproveRequest {
         /// The request to approve.
@@ -159,7 +173,9 @@ impl StaffRequest {
     /// The lowest role that may make this request.
     pub(super) fn role(&self) -> Role {
         match self {
+            Self::Answer(_) => Role::Support,
             Self::DisconnectCustomer { .. }
+            | Self::SettleApplication { .. }
             | Self::DisconnectAccount { .. }
             | Self::ResetKeys { .. }
             | Self::Settle { .. }

@@ -2,6 +2,7 @@
 //!
 //! This is plain data, which records hold too. [`crate::operation`] and [`crate::mandate`] make it.
 
+mod application;
 mod claims;
 mod mandate;
 mod mandate_move;
@@ -14,6 +15,7 @@ use procura_formats::Digest;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+pub use self::application::{ApplicantDetails, ApplicationClaims, SignedApplication};
 pub use self::claims::RevisionClaims;
 pub(crate) use self::claims::{RECEIPT_TYPE, REVISION_TYPE, amount_in};
 pub(crate) use self::mandate::{LocalDays, request_form};

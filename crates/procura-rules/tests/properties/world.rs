@@ -58,6 +58,7 @@ pub(crate) static RULES: LazyLock<Rules> = LazyLock::new(|| {
             waiting: 100,
         },
         origin: "https://bank.example".into(),
+        conversations: None,
         bank_contact: None,
         requires_dpop: false,
         profile: Default::default(),

@@ -95,6 +95,14 @@ impl BankState {
 }
 
 impl Bank {
+    /// The name and the balance of an account, in words.
+    pub(crate) fn describe_balance(&self, id: &str) -> Option<String> {
+        let mut state = self.state();
+        let Account { name, balance, .. } = state.account(id).ok()?;
+        let sign = if *balance < 0 { "-" } else { "" };
+        Some(format!("{name} has {sign}{}.{:02} {CURRENCY}.", balance.abs() / 100, balance.abs() % 100))
+    }
+
     /// Changes an account, as the bank's staff might while an agent is connected.
     pub fn change_account(&self, id: &str, change: AccountChange) -> Result<(), BankError> {
         self.change(|state| {

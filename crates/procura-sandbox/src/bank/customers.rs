@@ -61,6 +61,28 @@ impl BankState {
     pub(super) fn customer(&mut self, id: &str) -> Result<&mut BankCustomer, BankError> {
         self.customers.iter_mut().find(|row| row.id == id).ok_or_else(|| BankError::not_found("customer"))
     }
+
+    pub(super) fn has_customer_named(&self, given_name: &str, family_name: &str, birth_date: Date) -> bool {
+        let wanted = (given_name, family_name, birth_date);
+        self.customers
+            .iter()
+            .any(|row| (row.given_name.as_str(), row.family_name.as_str(), row.birth_date) == wanted)
+    }
+
+    /// Makes a customer of somebody new, and returns their id.
+    pub(super) fn add_person(&mut self, given_name: String, family_name: String, birth_date: Date) -> String {
+        let id = format!("cust-new-{}", self.onboardings.len() + 1);
+        self.customers.push(BankCustomer {
+            id: id.clone(),
+            name: format!("{given_name} {family_name}"),
+            given_name,
+            family_name,
+            birth_date,
+            status: CustomerStatus::Active,
+            owner_ids: vec![id.clone()],
+        });
+        id
+    }
 }
 
 impl Bank {

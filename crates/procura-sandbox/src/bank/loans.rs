@@ -13,7 +13,7 @@ use super::{Bank, BankError, BankState, ByCustomer, CURRENCY, list, passes};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Loan {
-    id: String,
+    pub(super) id: String,
     pub(super) customer_id: String,
     borrower: String,
     lender: String,
@@ -62,12 +62,20 @@ pub(super) struct LockedRate {
 }
 
 pub(super) fn seed() -> Vec<Loan> {
-    use LoanStage::{Approved, Closed, CreditPulled, RateLocked, Started, Submitted};
-    let rows = [("1001", "Sandbox One", 40_000_000, 22), ("1002", "Sandbox Two", 25_000_000, 35)];
-    Vec::from(rows.map(|(number, borrower, amount, risk_score)| {
-        let mut loan = Loan {
-            id: format!("loan-{number}"),
-            customer_id: format!("cust-{number}"),
+    let rows = [("cust-1001", "Sandbox One", 40_000_000, 22), ("cust-1002", "Sandbox Two", 25_000_000, 35)];
+    Vec::from(rows.map(|(customer, borrower, amount, risk_score)| Loan {
+        risk_score,
+        ..Loan::started(customer, borrower, amount)
+    }))
+}
+
+impl Loan {
+    /// A customer's one loan, as it is before their credit has been checked.
+    pub(super) fn started(customer_id: &str, borrower: &str, amount: i64) -> Self {
+        use LoanStage::{Approved, Closed, CreditPulled, RateLocked, Started, Submitted};
+        let mut loan = Self {
+            id: customer_id.replace("cust", "loan"),
+            customer_id: customer_id.into(),
             borrower: borrower.into(),
             lender: "Sandbox Bank".into(),
             officer: "Sandbox Officer".into(),
@@ -80,16 +88,14 @@ pub(super) fn seed() -> Vec<Loan> {
                 .into(),
             conditions: Vec::new(),
             lock: None,
-            risk_score,
+            risk_score: 0,
         };
         loan.add_condition("Pay stubs for the last 30 days", DocumentStatus::Open);
         loan.add_condition("Proof of home insurance", DocumentStatus::Open);
         loan.add_condition("Photo identification", DocumentStatus::Cleared);
         loan
-    }))
-}
+    }
 
-impl Loan {
     pub(super) fn has_reached(&self, stage: LoanStage) -> bool {
         self.milestones.iter().any(|milestone| milestone.name == stage && milestone.reached)
     }

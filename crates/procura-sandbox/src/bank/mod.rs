@@ -19,6 +19,7 @@ mod ledger;
 mod loans;
 mod locks;
 mod notices;
+mod onboardings;
 mod openings;
 mod payees;
 mod payments;
@@ -137,6 +138,7 @@ impl Bank {
             .merge(loans::routes())
             .merge(locks::routes())
             .merge(notices::routes())
+            .merge(onboardings::routes())
             .merge(openings::routes())
             .merge(payees::routes())
             .merge(payments::routes())

@@ -12,8 +12,8 @@ use serde_json::Value;
 
 use super::{
     BankError, LedgerEntry, accounts, applications, appointments, customers, disputes, documents,
-    idempotency, loans, locks, openings, payees, payments, plans, quotes, rates, schedules, transactions,
-    transfers,
+    idempotency, loans, locks, onboardings, openings, payees, payments, plans, quotes, rates, schedules,
+    transactions, transfers,
 };
 
 /// The most rows of any one kind that callers can add.
@@ -40,6 +40,8 @@ pub(super) struct BankState {
     #[serde(default)]
     pub(super) schedules: Vec<schedules::ScheduledPayment>,
     pub(super) openings: Vec<openings::Opening>,
+    #[serde(default)]
+    pub(super) onboardings: Vec<onboardings::Onboarding>,
     pub(super) disputes: Vec<disputes::BankDispute>,
     pub(super) document_requests: Vec<documents::DocumentRequest>,
     pub(super) documents: Vec<documents::ReceivedDocument>,
@@ -69,6 +71,7 @@ impl BankState {
             plans: Vec::new(),
             schedules: Vec::new(),
             openings: Vec::new(),
+            onboardings: Vec::new(),
             disputes: Vec::new(),
             document_requests: documents::seed(),
             documents: Vec::new(),

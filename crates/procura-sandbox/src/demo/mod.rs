@@ -4,6 +4,7 @@
 
 mod dispute;
 mod mandate;
+mod newcomer;
 mod personal_agent;
 mod proven_wire;
 mod seven_calls;
@@ -51,6 +52,7 @@ pub async fn play(
     let payment = demo.seven_calls().await?;
     demo.show_records(gateway).await?;
     demo.personal_agent(gateway).await?;
+    demo.newcomer(gateway).await?;
     demo.dispute(gateway, payment, keep).await
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, Result};
 
 use super::{CA, CERTIFICATE, CLIENT_ID, KEY, LOGO, Ports};
+use crate::assistant::PATH as ASSISTANT_PATH;
 use crate::bank::TIME_ZONE;
 use crate::{SandboxOptions, presets};
 
@@ -55,6 +56,7 @@ token = {{ file = "secrets/back-office-token" }}
 
 [back_office.api]
 viewer = {{ role = "viewer", token = {{ file = "secrets/viewer-token" }} }}
+assistant = {{ role = "support", token = {{ file = "secrets/assistant-token" }} }}
 administrator = {{ role = "administrator", token = {{ file = "secrets/administrator-token" }} }}
 
 [back_office.login]
@@ -62,7 +64,7 @@ url = "{scheme}://localhost:{back_office}"
 issuer = "{bank_url}"
 client_id = "{CLIENT_ID}"
 client_secret = {{ file = "secrets/client-secret" }}
-roles = {{ viewer = ["viewer"], disputes = ["disputes"], administrator = ["administrator"] }}
+roles = {{ viewer = ["viewer"], support = ["support"], disputes = ["disputes"], administrator = ["administrator"] }}
 {ca}
 [bank]
 name = "Sandbox Bank"
@@ -82,6 +84,14 @@ passkey_max_age = "15m"
 url = "{bank_url}"
 token = {{ file = "secrets/api-key" }}
 timeout = "5s"
+{ca}
+[conversations]
+description = "Answers questions about Sandbox Bank and your accounts there, and finds a person for the rest"
+assistant = true
+
+[conversations.webhook]
+url = "{bank_url}{ASSISTANT_PATH}"
+secret = {{ file = "secrets/assistant-webhook-secret" }}
 {ca}
 [limits]
 suggested = {{ payment = "2000.00", day = "5000.00", month = "20000.00" }}
@@ -126,6 +136,8 @@ signed_out_calls = 0
 registrations = 0
 pending_sign_ins = 0
 feedback = 0
+applications = 0
+conversations = 0
 mediated_sign_ins = 0
 refreshes = 0
 "##

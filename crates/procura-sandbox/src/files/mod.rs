@@ -5,6 +5,8 @@ mod config;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use procura_formats::jose::SigningKey;
 use procura_formats::random;
 use procura_service::keys::{Keys, write_private};
@@ -37,6 +39,8 @@ pub(crate) struct Secrets {
     pub(crate) app_key: SigningKey,
     pub(crate) app_token: String,
     pub(crate) staff_token: String,
+    pub(crate) assistant_token: String,
+    pub(crate) webhook_secret: String,
 }
 
 /// Writes the directory. Keys, secrets and certificates are made only once, so that tokens and passkeys still work
@@ -72,6 +76,10 @@ pub(crate) fn write(options: &SandboxOptions, ports: Ports, url: &str, bank_url:
         app_key: SigningKey::from_pem(&app_key)?,
         app_token: token("back-office-token")?,
         staff_token: token("administrator-token")?,
+        assistant_token: token("assistant-token")?,
+        webhook_secret: secret(dir, "assistant-webhook-secret", || {
+            Ok(format!("whsec_{}", BASE64_STANDARD.encode(random::bytes::<24>())))
+        })?,
     })
 }
 

@@ -89,9 +89,9 @@ pub(super) async fn submit(
 impl Provider {
     fn authorize(&self, form: &LoginSubmission) -> Result<Response, AuthorizeError> {
         let request = &form.request;
-        let staff = super::STAFF.map(str::to_owned);
         let is_staff = request.redirect_uri.as_ref() == Some(&self.config.staff_redirect_uri);
-        let customers = if is_staff { &staff[..] } else { &self.config.customers };
+        let customers =
+            &if is_staff { super::STAFF.map(str::to_owned).into() } else { self.config.bank.customer_ids() };
         let code_challenge = self.check(request)?;
         let Some(customer) = &form.customer else {
             return Ok(respond(

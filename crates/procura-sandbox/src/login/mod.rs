@@ -17,6 +17,8 @@ use procura_service::clock::Clock;
 use serde_json::{Value, json};
 use url::Url;
 
+use crate::bank::Bank;
+
 const AUTHORIZE_PATH: &str = "/login/authorize";
 const TOKEN_PATH: &str = "/login/token";
 const KEYS_PATH: &str = "/login/jwks";
@@ -25,7 +27,7 @@ const MAX_BODY_BYTES: usize = 16 * 1024;
 const ACR_MULTI_FACTOR: &str = "mfa";
 const ACR_PASSWORD: &str = "password";
 /// The staff who can log in to the back office. Each is in the group of the same name, and the last has no role.
-const STAFF: [&str; 4] = ["viewer", "disputes", "administrator", "intern"];
+const STAFF: [&str; 5] = ["viewer", "support", "disputes", "administrator", "intern"];
 
 #[derive(Clone)]
 pub(crate) struct SandboxLoginConfig {
@@ -34,8 +36,8 @@ pub(crate) struct SandboxLoginConfig {
     pub(crate) client_id: String,
     pub(crate) client_secret: String,
     pub(crate) redirect_uri: String,
-    /// The ids to offer, one button each.
-    pub(crate) customers: Vec<String>,
+    /// The bank whose customers are offered, one button each.
+    pub(crate) bank: Bank,
     /// The back office's redirect URI. A login for that address offers [`STAFF`] in place of the customers.
     pub(crate) staff_redirect_uri: String,
 }

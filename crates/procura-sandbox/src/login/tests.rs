@@ -35,7 +35,7 @@ impl Client {
                 client_id: "gateway".into(),
                 client_secret: "s: +1".into(),
                 redirect_uri: REDIRECT_URI.into(),
-                customers: bank.customer_ids(),
+                bank: bank.clone(),
                 staff_redirect_uri: "https://back-office.example/callback".into(),
             };
             bank.router().merge(SandboxLogin::new(config, clock).unwrap().router())

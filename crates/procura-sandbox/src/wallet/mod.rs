@@ -26,11 +26,13 @@ use self::request::{PROTOCOL, VerifierRequest};
 
 const STATUS_PATH: &str = "/issuer/status";
 
-/// Each customer's id, family name and birth date, as the issuer knows them.
-const CUSTOMERS: [(&str, &str, &str); 3] = [
+/// Each holder's label, family name and birth date, as the issuer knows them. The bank has never seen the last two.
+const HOLDERS: [(&str, &str, &str); 5] = [
     ("cust-1001", "One", "1990-01-01"),
     ("cust-1002", "Two", "1990-02-02"),
     ("cust-1003", "Three", "1990-03-03"),
+    ("newcomer-1", "Four", "1990-04-04"),
+    ("newcomer-2", "Five", "1990-05-05"),
 ];
 
 /// The person whom a credential describes.
@@ -45,9 +47,9 @@ pub struct CredentialHolder {
 }
 
 impl CredentialHolder {
-    /// The person who is the sandbox bank's customer with this id, if there is one.
-    pub fn of(customer_id: &str) -> Option<Self> {
-        let (_, family_name, birth_date) = CUSTOMERS.into_iter().find(|(id, ..)| *id == customer_id)?;
+    /// The person with this label, if there is one. A customer's label is their id.
+    pub fn of(label: &str) -> Option<Self> {
+        let (_, family_name, birth_date) = HOLDERS.into_iter().find(|(known, ..)| *known == label)?;
         Some(Self {
             given_name: "Sandbox".into(),
             family_name: family_name.into(),

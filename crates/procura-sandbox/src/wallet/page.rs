@@ -14,7 +14,7 @@ use url::{Host, Url};
 
 use super::issuer::CLAIMS;
 use super::request::VerifierRequest;
-use super::{CUSTOMERS, CredentialHolder, Wallet};
+use super::{CredentialHolder, HOLDERS, Wallet};
 
 #[derive(Deserialize)]
 pub(super) struct WalletSubmission {
@@ -37,7 +37,7 @@ struct SharingOffer {
     verifier: String,
     claims: Vec<&'static str>,
     return_uri: Url,
-    /// Each customer's id, and their Credential Result.
+    /// Each holder's label, and their Credential Result.
     results: Vec<(&'static str, String)>,
 }
 
@@ -56,7 +56,7 @@ fn offer(wallet: &Wallet, payload: &str) -> Result<SharingOffer> {
     let request = VerifierRequest::read(&credential_requirements, wallet.clock.now())?;
     let chosen = request.choose()?.claims;
     let result = |id: &'static str| {
-        let person = CredentialHolder::of(id).context("there is no such customer")?;
+        let person = CredentialHolder::of(id).context("there is no such holder")?;
         anyhow::Ok((id, wallet.answer(&request, &person)?.to_string()))
     };
     Ok(SharingOffer {
@@ -67,7 +67,7 @@ fn offer(wallet: &Wallet, payload: &str) -> Result<SharingOffer> {
             .map(|(_, label)| label)
             .collect(),
         return_uri,
-        results: CUSTOMERS.into_iter().map(|(id, ..)| result(id)).collect::<Result<_>>()?,
+        results: HOLDERS.into_iter().map(|(id, ..)| result(id)).collect::<Result<_>>()?,
     })
 }
 

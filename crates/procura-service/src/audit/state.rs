@@ -88,7 +88,8 @@ impl Auditor {
                 Chain::Grant(id) => self.audit_grant(chain, id).await,
                 Chain::Customer(id) => self.audit_keys(chain, id).await,
                 Chain::Staff => self.audit_staff().await,
-                Chain::Public | Chain::Feedback => Ok(()),
+                // An application gives nobody any authority.
+                Chain::Application(_) | Chain::Public | Chain::Feedback => Ok(()),
             };
             match verdict {
                 Err(StaffError::Damaged(_))

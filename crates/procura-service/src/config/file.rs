@@ -18,6 +18,7 @@ use url::Url;
 
 use super::back_office::BackOfficeConfig;
 use super::brand::BrandConfig;
+use super::conversations::ConversationsConfig;
 use super::forward_auth::ForwardAuthConfig;
 use super::forward_proxy::ProxySetting;
 use super::login::CustomerLoginConfig;
@@ -47,6 +48,7 @@ pub struct ConfigToml {
     #[serde(default)]
     pub(crate) second_person: procura_rules::staff::SecondPersonPolicy,
     pub(crate) webhooks: Option<WebhookConfig>,
+    pub(crate) conversations: Option<ConversationsConfig>,
     pub(crate) telemetry: Option<TelemetryConfig>,
     #[serde(default)]
     pub(crate) witnesses: BTreeMap<Name, WitnessConfig>,
@@ -136,7 +138,7 @@ pub struct TlsConfig {
     pub key: PathBuf,
 }
 
-/// The `[webhooks]` table: where events are posted.
+/// The `[webhooks]` or `[conversations.webhook]` table: where events are posted.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct WebhookConfig {
@@ -322,11 +324,13 @@ pub(crate) struct RatesConfig {
     pub(crate) address_at_once: u32,
     pub(crate) grant_at_once: u32,
     pub(crate) agent_at_once: u32,
-    /// This and the next three are for each address.
+    /// This and the next five are for each address.
     pub(crate) signed_out_calls: u32,
     pub(crate) registrations: u32,
     pub(crate) pending_sign_ins: u32,
     pub(crate) feedback: u32,
+    pub(crate) applications: u32,
+    pub(crate) conversations: u32,
     /// For each agent.
     pub(crate) mediated_sign_ins: u32,
     /// For each token family.
@@ -346,6 +350,8 @@ impl Default for RatesConfig {
             registrations: 120,
             pending_sign_ins: 600,
             feedback: 30,
+            applications: 10,
+            conversations: 20,
             mediated_sign_ins: 60,
             refreshes: 120,
         }

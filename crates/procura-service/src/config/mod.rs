@@ -2,6 +2,7 @@
 
 mod back_office;
 mod brand;
+mod conversations;
 mod file;
 mod fixed;
 mod forward_auth;
@@ -35,7 +36,7 @@ pub(crate) use self::back_office::{BackOfficeConfig, StaffLoginConfig};
 pub use self::brand::Brand;
 use self::file::StoreChoice;
 pub use self::file::{BrowserOrigin, ConfigToml, NetworkConfig, TlsConfig, WalletConfig};
-pub(crate) use self::file::{HsmConfig, RatesConfig, WitnessConfig};
+pub(crate) use self::file::{HsmConfig, RatesConfig, WebhookConfig, WitnessConfig};
 pub use self::fixed::FixedSettings;
 pub use self::forward_auth::ForwardAuthConfig;
 pub(crate) use self::forward_proxy::{ForwardProxy, ProxySetting};
@@ -80,6 +81,7 @@ impl Config {
         review::customer_tokens(&file, &mut review);
         review::security_profile(&file, &mut review);
         file.login.review(&mut review);
+        file.conversations.iter().for_each(|table| table.review(&file, &mut review));
         file.telemetry.iter().for_each(|table| table.review(&mut review));
         file.back_office.iter().for_each(|table| table.review(&file.public_url, &mut review));
 
@@ -106,6 +108,7 @@ impl Config {
                 services: &services,
                 customer_services: &customer_services,
                 issuers: &issuers,
+                has_conversations: file.conversations.is_some(),
                 has_time_zone: file.time_zone().is_some(),
             },
         )?;

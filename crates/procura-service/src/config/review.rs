@@ -41,7 +41,7 @@ pub(super) fn addresses(file: &ConfigToml, review: &mut MistakeCollector<'_>) {
         );
     }
 
-    if let Some(webhooks) = &file.webhooks {
+    for webhooks in file.webhooks.iter().chain(file.conversations.iter().flat_map(|table| &table.webhook)) {
         if !is_plain(&webhooks.url) {
             let fix = "Leave them out. The receiver knows a webhook by its signature";
             review.report(&webhooks.url, "this URL has a query, a fragment or a password", fix);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
-use futures_util::future::OptionFuture;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use procura_store::Store;
 use tokio::sync::watch;
@@ -15,7 +15,9 @@ use tokio_util::task::TaskTracker;
 
 pub(crate) use self::recovery::Recovery;
 use crate::agents::{ActivityCounter, RegistryCache};
+use crate::applications::Applications;
 use crate::clock::{Clock, SharedClock};
+use crate::conversations::Conversations;
 use crate::error::{ServiceError, StaffError};
 use crate::keys::Keys;
 use crate::limits::{RateLimits, RefusalTallies};
@@ -53,7 +55,9 @@ pub struct BackgroundJobs {
     pub(crate) activity: Arc<ActivityCounter>,
     pub(crate) tasks: TaskTracker,
     pub(crate) recovery: Arc<Recovery>,
-    pub(crate) webhooks: Option<Webhooks>,
+    pub(crate) applications: Applications,
+    pub(crate) conversations: Arc<Conversations>,
+    pub(crate) webhooks: Vec<Webhooks>,
 }
 
 impl BackgroundJobs {
@@ -95,7 +99,9 @@ impl BackgroundJobs {
         let stop = &stop;
         tokio::join!(
             self.recovery.run_until(stop),
-            OptionFuture::from(self.webhooks.as_ref().map(|webhooks| webhooks.deliver_until(stop))),
+            self.applications.follow_until(stop),
+            self.conversations.catch_up_until(stop),
+            join_all(self.webhooks.iter().map(|webhooks| webhooks.deliver_until(stop))),
             self.notices.deliver_until(stop),
             self.witnesses.ask_until(stop),
         );

@@ -57,6 +57,8 @@ pub struct RateLimits {
     registrations: AnonymousRateLimit,
     sign_ins: AnonymousRateLimit,
     feedback: AnonymousRateLimit,
+    applications: AnonymousRateLimit,
+    conversations: AnonymousRateLimit,
     log_proofs: AnonymousRateLimit,
     mediated: RateLimit<ClientId>,
     refreshes: RateLimit<FamilyId>,
@@ -93,6 +95,8 @@ impl RateLimits {
             registrations: AnonymousRateLimit::a_minute(rates.registrations, "registrations"),
             sign_ins: AnonymousRateLimit::a_minute(rates.pending_sign_ins, "sign-ins"),
             feedback: AnonymousRateLimit::a_minute(rates.feedback, "reports"),
+            applications: AnonymousRateLimit::a_minute(rates.applications, "new applications"),
+            conversations: AnonymousRateLimit::a_minute(rates.conversations, "new signed-out conversations"),
             log_proofs: AnonymousRateLimit::a_minute(LOG_PROOFS_A_MINUTE, "requests for proofs"),
             mediated: RateLimit::a_minute(rates.mediated_sign_ins, "mediated sign-ins by one agent"),
             refreshes: RateLimit::a_minute(rates.refreshes, "refreshes of one sign-in"),
@@ -123,6 +127,8 @@ impl RateLimits {
             registrations: self.registrations.continuing(&previous.registrations),
             sign_ins: self.sign_ins.continuing(&previous.sign_ins),
             feedback: self.feedback.continuing(&previous.feedback),
+            applications: self.applications.continuing(&previous.applications),
+            conversations: self.conversations.continuing(&previous.conversations),
             log_proofs: self.log_proofs.continuing(&previous.log_proofs),
             mediated: self.mediated.continuing(&previous.mediated),
             refreshes: self.refreshes.continuing(&previous.refreshes),
@@ -210,6 +216,14 @@ impl RateLimits {
         self.feedback.allow(address)
     }
 
+    pub(crate) fn allow_application(&self, address: ClientAddress) -> Result<(), Refusal> {
+        self.applications.allow(address)
+    }
+
+    pub(crate) fn allow_conversation(&self, address: ClientAddress) -> Result<(), Refusal> {
+        self.conversations.allow(address)
+    }
+
     pub(crate) fn allow_mediated(&self, client: &ClientId) -> Result<(), Refusal> {
         self.mediated.allow(client)
     }
@@ -241,7 +255,15 @@ impl RateLimits {
         self.grants.forget_idle();
         self.customers.forget_idle();
         self.agents.lock().unwrap_or_else(PoisonError::into_inner).values().for_each(RateLimit::forget_idle);
-        for shared in [&self.calls, &self.registrations, &self.sign_ins, &self.feedback, &self.log_proofs] {
+        for shared in [
+            &self.calls,
+            &self.registrations,
+            &self.sign_ins,
+            &self.feedback,
+            &self.applications,
+            &self.conversations,
+            &self.log_proofs,
+        ] {
             shared.each.forget_idle();
         }
         self.mediated.forget_idle();

@@ -10,8 +10,8 @@ use procura_formats::credential::iso_mdoc::MdocRequest;
 use procura_formats::jose::{DecryptionKey, SigningKey};
 use procura_formats::openid4vp::{PresentationRequest, REQUEST_TYPE};
 use procura_formats::{Digest, random, x401, x509};
-use procura_rules::proof::{CHALLENGE_LIFE, ProofChallenge, ProofRequester};
-use procura_rules::{CustomerId, GrantId, Name, Refusal};
+use procura_rules::proof::{CHALLENGE_LIFE, ProofChallenge, ProofRequester, ProofSubject};
+use procura_rules::{Name, Refusal};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::{Value, json};
@@ -123,8 +123,7 @@ impl Proofs {
     /// Stores a challenge, and returns the signed requests for it.
     pub async fn ask(
         &self,
-        grant: &GrantId,
-        customer: &CustomerId,
+        subject: ProofSubject,
         name: &Name,
         asked_by: ProofRequester,
     ) -> Result<WalletRequests, Refusal> {
@@ -170,15 +169,8 @@ impl Proofs {
             .keys
             .seal
             .seal(&["response key", &nonce], &key.to_text().map_err(|_| Refusal::unavailable())?);
-        let challenge = ProofChallenge {
-            grant: grant.clone(),
-            customer: customer.clone(),
-            requirement: name.clone(),
-            asked_by,
-            key,
-            expires_at,
-            used: false,
-        };
+        let challenge =
+            ProofChallenge { subject, requirement: name.clone(), asked_by, key, expires_at, used: false };
         let stored = async {
             let mut tx = self.store.begin_optimistic().await?;
             // The challenge is kept past its expiry, so that a late answer can be told why it is refused.

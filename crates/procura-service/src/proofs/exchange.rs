@@ -1,8 +1,9 @@
 //! The token exchange: a credential result for a Verification Token (x401, "OAuth Token Exchange").
 
+use jiff::{SignedDuration, Timestamp};
 use procura_formats::x401::ProofResponse;
-use procura_rules::ClientId;
 use procura_rules::proof::{ProofFault, ProofRequester, VerificationToken};
+use procura_rules::{ClientId, Name};
 use serde_json::{Value, json};
 
 use super::verify::RecordedProof;
@@ -29,6 +30,17 @@ impl Proofs {
             Err(failure) => return Err(self.record_unattributed_refusal(failure).await),
         };
         let challenge = &unverified.challenge;
+        if let ProofRequester::ApplicantsAgent = challenge.asked_by {
+            let token = self.applicants_token(&self.prove_applicant(&unverified).await?).await?;
+            let expires_at = self.clock.now() + self.verifier.token_life;
+            return Ok(self.token_response(
+                &token,
+                client,
+                &challenge.requirement,
+                self.verifier.token_life,
+                expires_at,
+            ));
+        }
         let agent = self.grant_of(&unverified.challenge).await?.agent.id;
         let ProofRequester::Agent { family, session } = &challenge.asked_by else {
             return Err(self.refuse(challenge, ProofFault::WrongGrant).await);
@@ -51,7 +63,18 @@ impl Proofs {
             VerificationToken { session: session.clone(), expires_at: proof.verified_at + life, proof };
         tx.put_token(&secret.hash(), family, &token)?;
         tx.commit().await?;
-        Ok(json!({
+        Ok(self.token_response(&secret, Some(&agent), &token.proof.requirement, life, token.expires_at))
+    }
+
+    fn token_response(
+        &self,
+        secret: &BearerSecret,
+        agent: Option<&ClientId>,
+        requirement: &Name,
+        life: SignedDuration,
+        expires_at: Timestamp,
+    ) -> Value {
+        json!({
             "access_token": secret.reveal(),
             "issued_token_type": "urn:ietf:params:oauth:token-type:access_token",
             "token_type": "Bearer",
@@ -59,10 +82,10 @@ impl Proofs {
             "x401": {
                 "agent_id": agent,
                 "verifier_id": self.urls.origin(),
-                "request_id": token.proof.requirement,
-                "satisfied_requirements": [token.proof.requirement],
-                "expires_at": token.expires_at,
+                "request_id": requirement,
+                "satisfied_requirements": [requirement],
+                "expires_at": expires_at,
             },
-        }))
+        })
     }
 }

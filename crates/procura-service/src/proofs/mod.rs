@@ -1,6 +1,7 @@
 //! Identity proofs by x401 0.2.0, in which Procura is the Verifier: asking for a proof, and verifying it. The rules say
 //! which credentials count.
 
+mod applicant;
 mod challenge;
 mod crls;
 mod exchange;

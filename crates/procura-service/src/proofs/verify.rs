@@ -5,14 +5,16 @@ use procura_formats::credential::{Binding, Presentation};
 use procura_formats::jose::{self, DecryptionKey};
 use procura_formats::openid4vp::{PresentationResponse, QueryId};
 use procura_formats::x401::ProofResponse;
+use procura_formats::x509::Crl;
 use procura_formats::{Digest, json};
 use procura_rules::bank::CustomerProfile;
 use procura_rules::grant::Grant;
 use procura_rules::proof::{
     AcceptedProof, CHALLENGE_LIFE, ProofChallenge, ProofEvidence, ProofFault, ProofRequester,
+    StatusCheckedCredential,
 };
 use procura_rules::record::{Actors, Chain, Event, RecordEntry, check_room};
-use procura_rules::{Name, OperationId, Refusal, WriteRequest};
+use procura_rules::{Name, OperationId, Refusal, Rules, WriteRequest};
 use procura_store::Tx;
 use serde_json::Value;
 
@@ -30,6 +32,13 @@ pub struct UnverifiedProof {
     presentation: String,
     encryption_key: Option<Digest>,
     encryption_info: Option<String>,
+}
+
+impl UnverifiedProof {
+    /// Whether it answers the challenge of an application.
+    pub fn is_applicants(&self) -> bool {
+        self.challenge.grant().is_none()
+    }
 }
 
 /// The identity proof that came with a call, checked as far as it can be outside the call's transaction.
@@ -118,7 +127,7 @@ impl Proofs {
         };
         match unverified.challenge.asked_by.clone() {
             ProofRequester::Page(operation) => Ok((unverified, operation)),
-            ProofRequester::Agent { .. } => {
+            ProofRequester::Agent { .. } | ProofRequester::ApplicantsAgent => {
                 Err(self.refuse(&unverified.challenge, ProofFault::WrongGrant).await)
             }
         }
@@ -175,6 +184,9 @@ impl Proofs {
 
     /// Records a refusal under the grant that the challenge was made for.
     pub(crate) async fn refuse(&self, challenge: &ProofChallenge, fault: ProofFault) -> ProofFailure {
+        if challenge.grant().is_none() {
+            return self.record_unattributed_refusal(fault.into()).await;
+        }
         let recorded = async {
             let grant = self.grant_of(challenge).await?;
             if self.tallies.may_record_on(&self.registry.rules(), &grant, self.clock.now()) {
@@ -186,7 +198,8 @@ impl Proofs {
     }
 
     pub(super) async fn grant_of(&self, challenge: &ProofChallenge) -> Result<Grant, ProofFailure> {
-        Ok(self.store.read().await?.grant(&challenge.grant).await?.ok_or(ProofFault::WrongGrant)?.0)
+        let id = challenge.grant().ok_or(ProofFault::WrongGrant)?;
+        Ok(self.store.read().await?.grant(id).await?.ok_or(ProofFault::WrongGrant)?.0)
     }
 
     fn entry_of(&self, challenge: &ProofChallenge, grant: &Grant, event: Event) -> RecordEntry {
@@ -208,7 +221,7 @@ impl Proofs {
     }
 
     /// Finds the challenge that an answer names, decrypting it if need be.
-    async fn open(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
+    pub(super) async fn open(&self, result: &Value) -> Result<UnverifiedProof, ProofFailure> {
         let mut response = PresentationResponse::of_result(result);
         let mut unverified = None;
         if let Some(PresentationResponse::Encrypted(jwe)) = &response {
@@ -290,9 +303,21 @@ impl Proofs {
         requirement: &Name,
         customer: &CustomerProfile,
     ) -> Result<AcceptedProof, ProofFault> {
+        unverified.challenge.check(grant, requirement, self.clock.now())?;
+        let rules = self.registry.rules();
+        let (checked, crls) = self.check_credential(&rules, unverified, &self.verifier.client_id).await?;
+        checked.conclude(&crls, customer, self.clock.now())
+    }
+
+    /// Verifies a credential's signatures and its status, and fetches the CRLs that it must be held against. The holder
+    /// must have signed for `client_id`, or for the gateway's origin.
+    pub(super) async fn check_credential<'r>(
+        &self,
+        rules: &'r Rules,
+        unverified: &UnverifiedProof,
+        client_id: &str,
+    ) -> Result<(StatusCheckedCredential<'r>, Vec<Crl>), ProofFault> {
         let now = self.clock.now();
-        unverified.challenge.check(grant, requirement, now)?;
-        let client_id = self.verifier.client_id.as_str();
         let origin = self.urls.origin();
         let binding = Binding {
             client_id,
@@ -301,9 +326,8 @@ impl Proofs {
             encryption_key: unverified.encryption_key,
             encryption_info: unverified.encryption_info.as_deref(),
         };
-        let rules = self.registry.rules();
         let examined = unverified.challenge.clone().examine(
-            &rules,
+            rules,
             unverified.query.as_ref(),
             &unverified.presentation,
             &binding,
@@ -320,11 +344,11 @@ impl Proofs {
         };
         let checked = examined.check_status(list.as_deref(), self.clock.now())?;
         let crls = self.crls(checked.revocation()).await;
-        checked.conclude(&crls, customer, self.clock.now())
+        Ok((checked, crls))
     }
 
     /// True once for each nonce. A refused proof does not use it up, so the customer can try another credential.
-    async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
+    pub(super) async fn spend_nonce(&self, tx: &mut Tx, nonce: &str) -> Result<bool, ServiceError> {
         let key = storage_key(nonce);
         let Some(challenge) = tx
             .expiring_value::<ProofChallenge>(&key, self.clock.now())

@@ -53,15 +53,18 @@ pub enum DataAccess<'a> {
 }
 
 impl Records {
-    /// The chains of a customer's records: one for each grant, oldest first, and then the customer's own.
+    /// The chains of a customer's records: one for each application and then each grant, oldest first, and last the
+    /// customer's own.
     pub async fn chains_of(&self, customer: &CustomerId) -> Result<Vec<Chain>, StaffError> {
         let mut store = self.store.read().await?;
         let own = Chain::Customer(customer.clone());
         let grants = store.grants(customer).await?;
-        if grants.is_empty() && store.head(&own).await?.length == 0 {
+        let applications = store.applications_of(customer).await?;
+        if grants.is_empty() && applications.is_empty() && store.head(&own).await?.length == 0 {
             return Err(StaffError::NotFound(format!("There is no record of the customer {customer}.")));
         }
-        Ok(grants.into_iter().map(|grant| Chain::Grant(grant.id)).chain([own]).collect())
+        let applications = applications.into_iter().map(|application| Chain::Application(application.id));
+        Ok(applications.chain(grants.into_iter().map(|grant| Chain::Grant(grant.id))).chain([own]).collect())
     }
 
     /// Calls `each` for every access to the customer's data, a chain at a time.

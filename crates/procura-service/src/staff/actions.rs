@@ -18,7 +18,9 @@ use serde::Serialize;
 use serde::de::IgnoredAny;
 
 use crate::agents::{ActivityCounter, RegistryCache};
+use crate::applications::Applications;
 use crate::clock::Clock;
+use crate::conversations::Conversations;
 use crate::customer_keys::CustomerKeys;
 use crate::disputes::{Disputes, disputed};
 use crate::erasure::Eraser;
@@ -60,6 +62,8 @@ impl StaffActionOutcome {
 /// Carries out what staff ask for, once the rules have checked their role.
 pub struct StaffActions {
     pub(crate) second_person: SecondPersonPolicy,
+    pub(crate) applications: Applications,
+    pub(crate) conversations: Arc<Conversations>,
     pub(crate) store: Store,
     pub(crate) clock: Clock,
     pub(crate) registry: Arc<RegistryCache>,
@@ -109,6 +113,16 @@ impl StaffActions {
                     tx.commit().await?;
                 }
                 disconnected(count, "an account")
+            }
+            StaffRequest::Answer(answer) => match self.conversations.answer(&who, &answer).await? {
+                true => "That is in the conversation.".to_owned(),
+                false => "That was in the conversation already.".to_owned(),
+            },
+            StaffRequest::SettleApplication { application, outcome, customer, reason } => {
+                self.applications
+                    .settle(&who, &application, (outcome, customer), staff::reason(&reason)?)
+                    .await?;
+                format!("{application} is settled as {outcome}.")
             }
             StaffRequest::ResetKeys { customer, reason } => {
                 let staff_action =

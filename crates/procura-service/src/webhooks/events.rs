@@ -10,6 +10,15 @@ use crate::agents::describe_agent;
 /// The body of the webhook for a record, or `None` if records of that kind have none.
 pub(crate) fn announce(entry: &RecordEntry) -> Option<Value> {
     let (kind, mut data) = match &entry.event {
+        Event::Outcome { operation, state } if matches!(entry.actors, Actors::Applicant(_)) => {
+            let receipt = if let OperationState::Performed(receipt) = state { Some(receipt) } else { None };
+            let reference = receipt.map(|receipt| &receipt.reference);
+            let settlement = receipt.map(|receipt| receipt.settlement);
+            (
+                "application.updated",
+                json!({ "operation_id": operation, "status": state.status(), "reference": reference, "settlement": settlement }),
+            )
+        }
         Event::Consent { grant, .. } | Event::MediatedSignIn { grant, .. } => {
             ("agent.connected", json!({ "scopes": grant.scopes, "by_password": grant.by_password() }))
         }

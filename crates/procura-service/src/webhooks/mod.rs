@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use procura_store::{OutboxMessage, Store};
+use procura_store::{OutboxMessage, Store, WebhookQueue};
 use reqwest::{Client, header};
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use url::Url;
 
 pub(crate) use self::events::announce;
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, WebhookConfig};
 use crate::error::StartError;
 use crate::http_client;
 use crate::retry::{back_off, pause};
@@ -39,28 +39,46 @@ pub(crate) struct Webhooks {
 
 /// The bank's endpoint for webhooks, and the key that they are signed with.
 pub(crate) struct WebhookReceiver {
+    queue: WebhookQueue,
     client: Client,
     url: Url,
     key: hmac::Key,
 }
 
 impl WebhookReceiver {
-    pub(crate) fn new(config: &Config) -> Result<Option<Self>, StartError> {
-        let Some(table) = &config.file.webhooks else { return Ok(None) };
+    /// The receivers that the configuration names: one for events, and one for conversations.
+    pub(crate) fn all(config: &Config) -> Result<Vec<Self>, StartError> {
+        let of_events = config.file.webhooks.iter().map(|table| (WebhookQueue::Events, "webhooks", table));
+        let of_conversations = config.file.conversations.iter().flat_map(|table| &table.webhook);
+        of_events
+            .chain(
+                of_conversations.map(|table| (WebhookQueue::Conversations, "conversations.webhook", table)),
+            )
+            .map(|(queue, name, table)| Self::new(config, queue, name, table))
+            .collect()
+    }
+
+    fn new(
+        config: &Config,
+        queue: WebhookQueue,
+        name: &str,
+        table: &WebhookConfig,
+    ) -> Result<Self, StartError> {
         let secret = config.secret(&table.secret)?;
         let key =
             secret.expose_secret().strip_prefix("whsec_").and_then(|key| BASE64_STANDARD.decode(key).ok());
         let key = key.filter(|key| (24..=64).contains(&key.len())).ok_or_else(|| {
-            let text = "webhooks.secret must be whsec_ and then 24 to 64 random bytes in base64. \
+            let text = "secret must be whsec_ and then 24 to 64 random bytes in base64. \
                         Make one with `echo whsec_$(openssl rand -base64 32)`";
-            StartError::Setting(text.to_owned())
+            StartError::Setting(format!("{name}.{text}"))
         })?;
         let proxy = config.proxy(table.proxy.as_ref())?;
-        Ok(Some(Self {
+        Ok(Self {
+            queue,
             client: http_client::build(config, &table.ca, proxy.as_ref(), TIMEOUT, |builder| builder)?,
             url: table.url.get().clone(),
             key: hmac::Key::new(hmac::HMAC_SHA256, &key),
-        }))
+        })
     }
 
     /// Posts a message once. Every attempt has the same id and body, under a timestamp and signature of its own.
@@ -90,7 +108,11 @@ impl Webhooks {
     async fn deliver_batch(&self) -> usize {
         let now = self.clock.now();
         // While the store is down, every call logs that already.
-        let due = self.store.lease_webhooks(now, now + LEASE, BATCH_SIZE).await.unwrap_or_default();
+        let due = self
+            .store
+            .lease_webhooks(self.receiver.queue, now, now + LEASE, BATCH_SIZE)
+            .await
+            .unwrap_or_default();
         join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
     }
 

@@ -64,7 +64,7 @@ pub struct NodeSecrets {
     bank_services: BTreeMap<String, BankService>,
     fetcher: Fetcher,
     verifier: Verifier,
-    webhook_receiver: Option<WebhookReceiver>,
+    webhook_receivers: Vec<WebhookReceiver>,
 }
 
 impl NodeSecrets {
@@ -80,7 +80,7 @@ impl NodeSecrets {
             bank_services: BankClient::load_services(config)?,
             fetcher: Fetcher::new(config)?,
             verifier: Verifier::new(config, &keys, clock.now())?,
-            webhook_receiver: WebhookReceiver::new(config)?,
+            webhook_receivers: WebhookReceiver::all(config)?,
             keys,
         })
     }
@@ -93,10 +93,10 @@ impl NodeServices {
         clock: &Clock,
         secrets: NodeSecrets,
     ) -> Result<(Services, Self), StartError> {
-        let NodeSecrets { keys, bank_services, fetcher, verifier, webhook_receiver } = secrets;
+        let NodeSecrets { keys, bank_services, fetcher, verifier, webhook_receivers } = secrets;
         let services = Services::assemble(config, clock, &keys, bank_services, false).await?;
         services.witnesses.check()?;
-        let node = Self::assemble(config, &services, fetcher, verifier, webhook_receiver, None);
+        let node = Self::assemble(config, &services, fetcher, verifier, webhook_receivers, None);
         node.jobs.heartbeat().await?;
         node.customer_sessions.disconnect_contact_addresses().await?;
         Ok((services, node))
@@ -108,11 +108,11 @@ impl NodeServices {
     pub fn reloaded(&self, services: &Services, config: &Config) -> Result<(Services, Self), StartError> {
         // A new certificate for wallets may be for a key that has only just been added.
         services.keys.reload(services.clock.now())?;
-        let NodeSecrets { keys: _, bank_services, fetcher, verifier, webhook_receiver } =
+        let NodeSecrets { keys: _, bank_services, fetcher, verifier, webhook_receivers } =
             NodeSecrets::with_keys(config, &services.clock, Arc::clone(&services.keys))?;
         let services = services.reloaded(config, bank_services)?;
         services.witnesses.check()?;
-        let node = Self::assemble(config, &services, fetcher, verifier, webhook_receiver, Some(&self.rates));
+        let node = Self::assemble(config, &services, fetcher, verifier, webhook_receivers, Some(&self.rates));
         Ok((services, node))
     }
 
@@ -121,7 +121,7 @@ impl NodeServices {
         services: &Services,
         fetcher: Fetcher,
         verifier: Verifier,
-        webhook_receiver: Option<WebhookReceiver>,
+        webhook_receivers: Vec<WebhookReceiver>,
         previous_rates: Option<&RateLimits>,
     ) -> Self {
         let Services {
@@ -141,6 +141,8 @@ impl NodeServices {
             log,
             witnesses,
             activity,
+            applications,
+            conversations,
             ..
         } = services;
         let seal = &keys.seal;
@@ -214,7 +216,7 @@ impl NodeServices {
             operations: Arc::clone(operations),
             tasks: tasks.clone(),
         });
-        let webhooks = webhook_receiver.map(|receiver| Webhooks {
+        let webhooks = webhook_receivers.into_iter().map(|receiver| Webhooks {
             store: store.clone(),
             clock: clock.clone(),
             receiver,
@@ -245,7 +247,14 @@ impl NodeServices {
                 activity: Arc::clone(activity),
                 metrics: Arc::clone(metrics),
                 customers: customer_cache(),
-                own_actions: OwnActions::new(store.clone(), clock.clone(), Arc::clone(grants)),
+                applications: applications.clone(),
+                conversations: Arc::clone(conversations),
+                own_actions: OwnActions {
+                    store: store.clone(),
+                    clock: clock.clone(),
+                    grants: Arc::clone(grants),
+                    waiting: Arc::clone(&conversations.waiting),
+                },
             },
             authorization_requests: AuthorizationRequests {
                 store: store.clone(),
@@ -294,7 +303,9 @@ impl NodeServices {
                 activity: Arc::clone(activity),
                 tasks: tasks.clone(),
                 recovery,
-                webhooks,
+                applications: applications.clone(),
+                conversations: Arc::clone(conversations),
+                webhooks: webhooks.collect(),
             }),
             rates: Arc::clone(rates),
             authenticator: Arc::clone(authenticator),

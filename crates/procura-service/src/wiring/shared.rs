@@ -9,10 +9,12 @@ use tokio::sync::Semaphore;
 
 use super::lasting::LastingParts;
 use crate::agents::{ActivityCounter, RegistryCache, operator_issuers};
+use crate::applications::Applications;
 use crate::audit::Auditor;
 use crate::bank::{BankClient, BankService};
 use crate::clock::{Clock, SharedClock};
 use crate::config::Config;
+use crate::conversations::Conversations;
 use crate::customer_keys::CustomerKeys;
 use crate::customer_tokens::CustomerTokens;
 use crate::customers::Customers;
@@ -34,6 +36,7 @@ use crate::sessions::{CustomerIds, CustomerSessions};
 use crate::staff::StaffActions;
 use crate::staff::views::StaffViews;
 use crate::urls::Urls;
+use crate::waiting::WaitingCalls;
 
 /// The services that a node and the command line share. They need the store and the keys, but no listener and no login.
 pub struct Services {
@@ -59,6 +62,8 @@ pub struct Services {
     pub operations: Arc<Operations>,
     /// Reads and ends standing mandates.
     pub mandates: Arc<Mandates>,
+    /// Takes applications from people who are not customers yet.
+    pub applications: Applications,
     /// Reads the hash-linked chains of records.
     pub records: Arc<Records>,
     /// The Merkle tree over all records, and its signed checkpoints.
@@ -85,6 +90,7 @@ pub struct Services {
     pub(super) store: Store,
     pub(super) bank: Arc<BankClient>,
     pub(super) notices: Arc<Notices>,
+    pub(super) conversations: Arc<Conversations>,
     pub(super) activity: Arc<ActivityCounter>,
     lasting: LastingParts,
 }
@@ -187,6 +193,22 @@ impl Services {
             notices: Arc::clone(notices),
             policy: config.file.login.passkey_policy(),
         });
+        let waiting = Arc::new(WaitingCalls::new());
+        let applications = Applications {
+            store: store.clone(),
+            clock: shared_clock.as_clock(),
+            registry: Arc::clone(registry),
+            bank: Arc::clone(bank),
+            signer: signer.clone(),
+            waiting: Arc::clone(&waiting),
+            tasks: tasks.clone(),
+        };
+        let conversations = Arc::new(Conversations {
+            store: store.clone(),
+            clock: clock.clone(),
+            registry: Arc::clone(registry),
+            waiting,
+        });
         let operations = &Arc::new(Operations {
             store: store.clone(),
             clock: shared_clock.as_clock(),
@@ -251,6 +273,8 @@ impl Services {
                 operations: Arc::clone(operations),
             },
             staff_actions: StaffActions {
+                applications: applications.clone(),
+                conversations: Arc::clone(&conversations),
                 second_person: config.file.second_person_policy(),
                 store: store.clone(),
                 clock: clock.clone(),
@@ -295,6 +319,8 @@ impl Services {
             notices: Arc::clone(notices),
             activity: Arc::clone(activity),
             clock: clock.clone(),
+            applications,
+            conversations,
             shared_clock,
             urls,
             store,
@@ -325,6 +351,7 @@ fn configured_rules(config: &Config, urls: &Urls, keys: &Keys) -> Result<Rules, 
         operator_issuers: operator_issuers(config)?,
         agents: config.file.agents.clone(),
         limits: config.limits,
+        conversations: config.file.conversations.as_ref().map(|table| table.policy()),
         origin: urls.origin().to_owned(),
         bank_contact: config.brand.contact.clone(),
         requires_dpop: config.file.sign_in.require_dpop,

@@ -170,7 +170,7 @@ impl Checked {
             connection.defer(query("INSERT INTO batches (id) VALUES ($1)").bind(*id));
             for (place, record) in (id * i64::from(MAX_BATCH_RECORDS)..).zip(batch) {
                 self.appender.append(record, place);
-                connection.deferred.extend(record.message.as_ref().map(|message| message.queue_webhook()));
+                connection.deferred.extend(record.message.as_ref().map(|message| message.queue_in("outbox")));
             }
         }
         self.appender.write(connection);

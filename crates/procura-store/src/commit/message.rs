@@ -26,9 +26,11 @@ impl NewMessage {
         Ok(Self { id, body: json(body)?, created_at })
     }
 
-    /// The statement that queues this as a webhook.
-    pub(super) fn queue_webhook(&self) -> SqlQuery {
-        let sql = "INSERT INTO outbox (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)";
+    /// The statement that queues this as a webhook in `table`.
+    pub(crate) fn queue_in(&self, table: &str) -> SqlQuery {
+        let sql = format!(
+            "INSERT INTO {table} (id, created_at, due_at, attempts, body) VALUES ($1, $2, $2, 0, $3)"
+        );
         query(sql).bind(self.id.as_str()).bind(millis(self.created_at)).bind(self.body.as_str())
     }
 }

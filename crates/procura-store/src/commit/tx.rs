@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use procura_formats::Digest;
 use procura_formats::request_proof::ReplayMarker;
-use procura_rules::CustomerId;
 use procura_rules::record::RecordEntry;
+use procura_rules::{Cleared, CustomerId};
 
-use super::Transactions;
 use super::append::PreparedRecord;
 use super::change::Change;
 use super::local_locks::LocalLock;
 use super::locks::{Locks, SHARED_LOCK};
+use super::{Permit, Transactions};
 use crate::db::read_set::Observation;
 use crate::db::sql::query;
 use crate::{Connection, OneTimeValue, Result, StoreError};
@@ -49,6 +49,13 @@ impl Tx {
             change.customer = self.locks.customer_number().filter(|_| !change.statements.is_empty());
         }
         self.transactions.group.commit(change).await
+    }
+
+    /// Commits, with the record of this work, and turns the work into the [`Permit`] that the bank's client needs.
+    pub async fn admit<W>(mut self, cleared: Cleared<W>) -> Result<Permit<W>> {
+        self.record(cleared.entry())?;
+        self.commit().await?;
+        Ok(Permit(Box::new(cleared.into_parts())))
     }
 
     /// Appends a record to its chain, with the commit. That fails with [`StoreError::Stale`] if the entry's grant or the

@@ -22,6 +22,9 @@ const OF_A_GRANT: &[&str] = &[
     "DELETE FROM families WHERE grant_id = $1",
     "DELETE FROM sessions WHERE grant_id = $1",
     "DELETE FROM operations WHERE grant_id = $1",
+    "DELETE FROM conversation_events WHERE conversation IN (SELECT id FROM conversations WHERE grant_id = $1)",
+    "DELETE FROM conversation_requests WHERE conversation IN (SELECT id FROM conversations WHERE grant_id = $1)",
+    "DELETE FROM conversations WHERE grant_id = $1",
     "DELETE FROM grants WHERE id = $1",
     "UPDATE chains SET dictionary = NULL WHERE id = $1 AND NOT EXISTS (SELECT 1 FROM records \
      WHERE chain = chains.first_place AND body IS NOT NULL AND kind NOT IN ('erasure', 'pruned'))",
@@ -63,6 +66,10 @@ impl Tx {
             self.defer(statement.bind(erased_by).bind(record.number));
         }
         for id in &batch.operations {
+            if let Chain::Application(_) = chain {
+                self.defer(query("DELETE FROM applications WHERE id = $1").bind(id.as_str()));
+                continue;
+            }
             let statement = query("DELETE FROM operations WHERE id = $1 AND grant_id = $2");
             self.defer(statement.bind(id.as_str()).bind(chain.to_string()));
         }

@@ -7,9 +7,11 @@
 mod activity;
 mod agent_registry;
 mod app_keys;
+mod applications;
 mod audit;
 mod browser_sessions;
 mod clients;
+mod conversations;
 mod cosignatures;
 mod customer_tokens;
 mod disputes;
@@ -35,11 +37,12 @@ mod tokens;
 
 pub use self::activity::ActivityCounts;
 pub use self::audit::{AuthorityTable, PrunedRun, RecordInContext};
+pub use self::conversations::ConversationFilter;
 pub use self::cosignatures::StoredCosignature;
 pub use self::customer_tokens::{RefreshState, SealedTokens};
 pub use self::export::LoggedRecord;
 pub use self::log::LogBatch;
 pub use self::operations::AttemptContext;
-pub use self::outbox::OutboxMessage;
+pub use self::outbox::{OutboxMessage, WebhookQueue};
 pub use self::seal_key::SealFingerprints;
 pub use self::staff_lists::{Attention, Counted, GrantFilter, GrantOrder, OperationFilter, OperationOrder};

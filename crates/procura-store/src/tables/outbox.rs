@@ -1,5 +1,5 @@
-//! Messages for the bank, each written in the transaction of the change that it reports. Webhooks wait in the table
-//! `outbox`, and notices for the bank's API in `notices`.
+//! Messages for the bank, each written in the transaction of the change that it reports. Webhooks wait in the tables
+//! `outbox` and `conversation_outbox`, and notices for the bank's API in `notices`.
 
 use jiff::Timestamp;
 use procura_formats::Digest;
@@ -9,8 +9,25 @@ use crate::commit::NewMessage;
 use crate::db::sql::{Row, millis, number, query, text};
 use crate::{Result, Store, StoreError, Tx};
 
-const WEBHOOKS: &str = "outbox";
 const NOTICES: &str = "notices";
+
+/// The webhooks that go to one receiver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WebhookQueue {
+    /// Those that tell of records, such as a payment or a disconnect.
+    Events,
+    /// Those that tell of conversations.
+    Conversations,
+}
+
+impl WebhookQueue {
+    pub(super) fn table(self) -> &'static str {
+        match self {
+            Self::Events => "outbox",
+            Self::Conversations => "conversation_outbox",
+        }
+    }
+}
 
 /// A webhook or a notice that this node has leased in order to deliver it.
 #[derive(Debug)]
@@ -61,11 +78,12 @@ impl Store {
     /// Takes up to `limit` webhooks that are due. No node gets them again before `until`.
     pub async fn lease_webhooks(
         &self,
+        queue: WebhookQueue,
         now: Timestamp,
         until: Timestamp,
         limit: u16,
     ) -> Result<Vec<OutboxMessage>> {
-        self.lease(WEBHOOKS, now, until, limit).await
+        self.lease(queue.table(), now, until, limit).await
     }
 
     /// As [`Self::lease_webhooks`], for notices.

@@ -10,6 +10,7 @@ use procura_rules::grant::Grant;
 use procura_rules::money::Money;
 use procura_rules::operation::Operation;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 
 use super::operations::readable_operation;
 use crate::db::sql::{Row, SqlQuery, ToColumn, body, millis, number, query, text};
@@ -87,20 +88,20 @@ const CUSTOMERS_GRANTS: &str = "(SELECT id FROM grants WHERE customer = ? AND en
                                 UNION ALL SELECT id FROM grants WHERE customer = ? AND ended_at IS NOT NULL)";
 
 /// A table with the conditions on its rows. Only the conditions in use are written, so that their indexes serve.
-struct Matching(SqlQuery);
+pub(super) struct Matching(SqlQuery);
 
 impl Matching {
-    fn all(table: &str) -> Self {
+    pub(super) fn all(table: &str) -> Self {
         Self(query(format!("FROM {table} WHERE 1 = 1")))
     }
 
-    fn and(mut self, condition: &str) -> Self {
+    pub(super) fn and(mut self, condition: &str) -> Self {
         self.0.sql = format!("{} AND {condition}", self.0.sql).into();
         self
     }
 
     /// Adds a condition in which each `?` stands for `value`, if there is a value.
-    fn and_given(self, condition: &str, value: Option<impl ToColumn>) -> Self {
+    pub(super) fn and_given(self, condition: &str, value: Option<impl ToColumn>) -> Self {
         let Some(value) = value else { return self };
         let parameter = format!("${}", self.0.parameters.len() + 1);
         Self(self.0.bind(value)).and(&condition.replace('?', &parameter))
@@ -194,6 +195,18 @@ impl Connection {
         let window = format!("ORDER BY {order}, id LIMIT {} OFFSET {}", places.len(), places.start);
         let rows = self.rows(matching.select("body, id", &window)).await?;
         Ok(Counted { rows, total: self.count(matching.select("COUNT(*)", "")).await? })
+    }
+
+    /// The bodies of some of the rows that match. It fails if one of them is damaged.
+    pub(super) async fn counted_bodies<T: DeserializeOwned>(
+        &mut self,
+        table: &'static str,
+        matching: &Matching,
+        order: &str,
+        places: Range<u32>,
+    ) -> Result<Counted<T>> {
+        let Counted { rows, total } = self.counted(matching, order, places).await?;
+        Ok(Counted { rows: rows.iter().map(|row| body(table, row, 0)).collect::<Result<_>>()?, total })
     }
 
     /// The result of a query that selects one count.

@@ -38,6 +38,8 @@ impl Tx {
         let oldest = format!("{} - {}", self.dialect.now, KEEP_MARKS.as_millis());
         self.defer(query(format!("DELETE FROM commit_marks WHERE written_at < {oldest}")));
         self.defer(query(format!("DELETE FROM nodes WHERE seen_at < {oldest}")));
-        Ok(deleted + self.sweep_login_histories(now).await?)
+        Ok(deleted
+            + self.sweep_conversations(now - CLOCK_MARGIN).await?
+            + self.sweep_login_histories(now).await?)
     }
 }

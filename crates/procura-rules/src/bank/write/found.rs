@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use http::HeaderMap;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::{BankOutcome, ReplyFormat, StatusLookup};
-use crate::Name;
 use crate::bank::fetch::{MAX_PAGES, ReadFailure, lacks, read_reply, reshape, unfit};
 use crate::bank::{BankApi, BankReply};
 use crate::catalog::{BankRequest, Catalog, Field, RequestStamp, RequestTemplate, SlotValues, has_more};
+use crate::{Name, OperationId, Rules};
 
 const WHAT: &str = "`outcome.find`";
 
@@ -26,6 +27,30 @@ pub(crate) struct FindRequests {
 }
 
 impl FindRequests {
+    /// The requests that find the write `id` of the action `name`. `values` has what else their slots can name. `None` if
+    /// the action has no `outcome.find`, or that needs a reference which is not known.
+    pub(crate) fn of(
+        rules: &Rules,
+        name: &Name,
+        id: &OperationId,
+        reference: Option<&str>,
+        mut values: SlotValues,
+        first_sent_at: Timestamp,
+    ) -> Option<Self> {
+        let (_, action) = rules.catalog.action(name.as_str())?;
+        let find = action.outcome.as_ref()?.find.as_ref();
+        let find = find.filter(|find| {
+            reference.is_some() || find.key.is_some() && !find.request.uses("operation.reference")
+        })?;
+        values.set("operation.key", id.as_str());
+        values.set("operation.uuid", id.uuid());
+        values.set("operation.reference", reference);
+        let first_sent = rules.stamp(first_sent_at);
+        // This request is stored and compared, so it must come out the same each time.
+        let kept = find.request.fill(&values, &first_sent.clone().with_id(id.uuid()))?;
+        Some(Self { catalog: Arc::clone(&rules.catalog), action: name.clone(), values, first_sent, kept })
+    }
+
     pub(crate) fn template(&self) -> Option<&RequestTemplate> {
         let (_, action) = self.catalog.action(self.action.as_str())?;
         Some(&action.outcome.as_ref()?.find.as_ref()?.request)

@@ -33,10 +33,11 @@ pub(crate) struct Tracking {
 #[derive(Debug)]
 pub struct WriteAttempt<'r> {
     pub(crate) operation: OperationId,
-    pub(crate) action: &'r Name,
+    pub(crate) action: Name,
     pub(crate) format: ReplyFormat,
     pub(crate) request: BankRequest,
-    pub(crate) viewer: ResultViewer<'r>,
+    /// `None` for an application, whose result no agent is shown.
+    pub(crate) viewer: Option<ResultViewer<'r>>,
 }
 
 /// The sign-in that is shown a write's result, and what tells which accounts were kept back from it.
@@ -142,10 +143,9 @@ impl BankWork for WriteAttempt<'_> {
                 let location = headers.get(LOCATION).and_then(|location| location.to_str().ok());
                 let location = location.filter(|_| matches!(status, 201 | 202));
                 let sent = rooted(body).unwrap_or_default();
-                match self
-                    .format
-                    .read_answer(bank, self.action, &sent, location, &|reply| self.viewer.share(reply))
-                {
+                let share =
+                    |reply: &Value| self.viewer.as_ref().map_or_else(|| reply.clone(), |it| it.share(reply));
+                match self.format.read_answer(bank, &self.action, &sent, location, &share) {
                     // "Returned" in the very reply to a request is a no, unless the catalog says what it means.
                     BankOutcome::Accepted(receipt)
                         if receipt.settlement == Some(SettlementState::Returned)

@@ -1,5 +1,6 @@
 //! The checks that a catalog must pass beyond its syntax. The rest of the crate relies on each of them.
 
+mod applicant;
 mod customer;
 mod outcome;
 mod ownership;
@@ -114,12 +115,15 @@ impl Reviewer<'_, '_> {
         for (argument_name, argument) in &action.input {
             self.check_argument(action, argument_name, argument);
         }
-        self.check_ownership(name, action);
+        if action.applicant.is_none() {
+            self.check_ownership(name, action);
+        }
         self.check_action_strings(action);
         self.check_arguments_in_headers(action);
         self.check_action_reshapes(action);
         self.check_idempotency(action);
         if action.daily_limit.is_some()
+            && action.applicant.is_none()
             && (!action.writes() || action.approval() == RequiredApproval::Customer)
         {
             self.mistakes.report(
@@ -136,7 +140,9 @@ impl Reviewer<'_, '_> {
         if action.scope().is_some() {
             known.extend(slots(&[ACTOR_SLOTS]));
         }
-        if action.writes() {
+        if let Some(form) = &action.applicant {
+            self.check_application(name, action, form, known);
+        } else if action.writes() {
             self.check_write(name, action, known);
         } else {
             self.check_read(name, action, known);

@@ -114,7 +114,8 @@ fn check_proof_rule(
             "Ask for one only in a write that has an approval",
         );
     }
-    if [&profile.given_name, &profile.family_name, &profile.birth_date].iter().any(|field| field.is_none()) {
+    let identifying = [&profile.given_name, &profile.family_name, &profile.birth_date];
+    if action.applicant.is_none() && identifying.iter().any(|field| field.is_none()) {
         let fix = "Give [customer.profile] `given_name`, `family_name` and `birth_date`";
         mistakes.report(name, "a stranger's credential could not be told from the customer's", fix);
     }

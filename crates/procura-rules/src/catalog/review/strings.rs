@@ -19,7 +19,7 @@ fn argument<'a>(action: Option<&'a Action>, slot: &str) -> Option<&'a Argument> 
 fn is_free(action: Option<&Action>, string: &Template, slot: &str) -> bool {
     match argument(action, slot) {
         Some(argument) => argument.is_free_text() && !argument.is_alphanumeric(string.quotes(slot)),
-        None => slot == "code" || slot.starts_with("credentials."),
+        None => slot == "code" || slot.starts_with("credentials.") || slot.starts_with("applicant."),
     }
 }
 

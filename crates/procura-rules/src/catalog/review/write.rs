@@ -17,51 +17,7 @@ fn is_fee_like(term: &Name) -> bool {
 
 impl Reviewer<'_, '_> {
     pub(super) fn check_write(&mut self, name: &Located<Name>, action: &Action, mut known: Vec<String>) {
-        if let Some(quote) = &action.quote {
-            self.check_request(&quote.request, &known);
-            for (term, shown) in &quote.terms {
-                if known.contains(&slot(term)) {
-                    self.mistakes.report(
-                        term,
-                        format!("`{term}` is an argument too"),
-                        "Give the term another name",
-                    );
-                } else if term.as_str() == FEE && action.money.is_some() && shown.style != FieldStyle::Amount
-                {
-                    self.mistakes.report(
-                        term,
-                        "the fee counts against the limits",
-                        "Add ` as amount` to its field",
-                    );
-                } else if action.money.is_some()
-                    && shown.style == FieldStyle::Amount
-                    && term.as_str() != FEE
-                    && is_fee_like(term)
-                    && !quote.terms.contains_key(FEE)
-                {
-                    self.mistakes.report(
-                        term,
-                        format!("`{term}` would not count against the limits"),
-                        "Name the whole fee `fee`",
-                    );
-                } else if shown.field.lists() > 0 {
-                    self.mistakes.report(
-                        term,
-                        "a term is one value, not a list",
-                        "Remove `[]` from its field",
-                    );
-                }
-            }
-            for (term, label) in &quote.labels {
-                if !quote.terms.contains_key(term) {
-                    self.mistakes.report(term, format!("`{term}` is no term"), "Use a name from `terms`");
-                } else if label.trim().is_empty() {
-                    self.mistakes.report(term, "this label is empty", "Write what the customer should read");
-                }
-            }
-            known.extend(quote.terms.keys().map(|term| format!("quote.{term}")));
-            self.check_carried(action, quote);
-        }
+        self.check_quote(action, &mut known);
         if action.approval() != RequiredApproval::None && self.file.customer.notice.is_none() {
             let fix = "Add [customer.notice], with the request that tells the bank";
             self.mistakes.report(
@@ -88,6 +44,49 @@ impl Reviewer<'_, '_> {
             self.mistakes.report(name, "`needs_user` is for an approval that is relayed", "Remove it");
         }
         self.check_request(&action.request, &known);
+    }
+
+    /// Adds the slots of the quote's terms to `known`.
+    pub(super) fn check_quote(&mut self, action: &Action, known: &mut Vec<String>) {
+        let Some(quote) = &action.quote else { return };
+        self.check_request(&quote.request, known);
+        for (term, shown) in &quote.terms {
+            if known.contains(&slot(term)) {
+                self.mistakes.report(
+                    term,
+                    format!("`{term}` is an argument too"),
+                    "Give the term another name",
+                );
+            } else if term.as_str() == FEE && action.money.is_some() && shown.style != FieldStyle::Amount {
+                self.mistakes.report(
+                    term,
+                    "the fee counts against the limits",
+                    "Add ` as amount` to its field",
+                );
+            } else if action.money.is_some()
+                && shown.style == FieldStyle::Amount
+                && term.as_str() != FEE
+                && is_fee_like(term)
+                && !quote.terms.contains_key(FEE)
+            {
+                self.mistakes.report(
+                    term,
+                    format!("`{term}` would not count against the limits"),
+                    "Name the whole fee `fee`",
+                );
+            } else if shown.field.lists() > 0 {
+                self.mistakes.report(term, "a term is one value, not a list", "Remove `[]` from its field");
+            }
+        }
+        for (term, label) in &quote.labels {
+            if !quote.terms.contains_key(term) {
+                self.mistakes.report(term, format!("`{term}` is no term"), "Use a name from `terms`");
+            } else if label.trim().is_empty() {
+                self.mistakes.report(term, "this label is empty", "Write what the customer should read");
+            }
+        }
+        known.extend(quote.terms.keys().map(|term| format!("quote.{term}")));
+        self.check_carried(action, quote);
     }
 
     fn check_carried(&mut self, action: &Action, quote: &QuoteRule) {
@@ -126,7 +125,7 @@ impl Reviewer<'_, '_> {
         }
     }
 
-    fn check_summary(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
+    pub(super) fn check_summary(&mut self, name: &Located<Name>, action: &Action, known: &[String]) {
         let Some(summary) = &action.summary else {
             let fix = "Add `summary`: the one sentence that the customer approves";
             return self.mistakes.report(name, format!("the write `{name}` has no summary"), fix);

@@ -85,7 +85,12 @@ impl<'a> WriteCase<'a> {
         }
         match proof_status.due(write.granted.rules, write.recorder.now).cloned() {
             Some(requirement) if history.held_up >= MAX_HELD_UP => {
-                return Err(Refusal::proof_required(WantedProof { requirement, fault: None, waiting: None }));
+                return Err(Refusal::proof_required(WantedProof {
+                    requirement,
+                    fault: None,
+                    application: None,
+                    waiting: None,
+                }));
             }
             _ if self.approving(&proof_status).is_some() => {}
             None if self.covering().is_some() => {
@@ -192,7 +197,12 @@ impl<'a> WriteCase<'a> {
         match (shown, proof_status.required.clone()) {
             (Err(fault), Some(requirement)) => {
                 let waiting = earlier.map(|earlier| earlier.approval_request(granted.rules));
-                Err(Refusal::proof_required(WantedProof { requirement, fault: Some(fault), waiting }))
+                Err(Refusal::proof_required(WantedProof {
+                    requirement,
+                    fault: Some(fault),
+                    application: None,
+                    waiting,
+                }))
             }
             _ => Ok(proof_status),
         }

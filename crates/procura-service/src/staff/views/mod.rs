@@ -1,6 +1,8 @@
 //! What staff look at. A page shows one of these views, the API sends it as JSON, and the command line prints it.
 
 mod agents;
+mod applications;
+mod conversations;
 mod customers;
 mod disputes;
 mod find;
@@ -27,9 +29,11 @@ use procura_rules::{CustomerId, GrantId, OperationId};
 use procura_store::Store;
 use serde::Serialize;
 
-pub use procura_store::{Attention, GrantFilter, GrantOrder, OperationOrder};
+pub use procura_store::{Attention, ConversationFilter, GrantFilter, GrantOrder, OperationOrder};
 
 pub use self::agents::{AgentDetails, AgentList, AgentOrder, AgentQuery, AgentRow, DailyActivity, TierRow};
+pub use self::applications::{ApplicationDetails, ApplicationList, ApplicationRow};
+pub use self::conversations::{ConversationDetails, ConversationList, ConversationRow};
 pub use self::customers::{CustomerDetails, CustomerTotals, GrantDetails, OperationDetails};
 pub use self::disputes::DisputeDetails;
 pub use self::find::{Search, SearchResults};
