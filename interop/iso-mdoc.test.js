@@ -55,6 +55,7 @@ async function anotherNode(catalog) {
     file.store.sqlite = join(sandbox.dir, "procura.db");
     delete file.tls;
     delete file.back_office;
+    delete file.conversations;
   };
   return serve(configure(sandbox.dir, { config: shared, catalog }), await freePorts());
 }

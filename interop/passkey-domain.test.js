@@ -76,6 +76,7 @@ const configWith = (more) =>
         login: { ...login, ...more },
       });
       delete file.back_office;
+      delete file.conversations;
     },
   });
 const config = configWith();
