@@ -59,9 +59,12 @@ test("discovery.supported-versions: no other version is served", () =>
 test("discovery.domain-matches-host: the domain is the host, with its port", () =>
   assert.equal(document.organization.domain, new URL(sandbox.url).host));
 
-test("discovery.interface-present: both APIs are listed, and no conversations", () => {
+test("discovery.interface-present: both APIs are listed, and conversations", () => {
   assert.deepEqual(document.apis.map((api) => api.type).sort(), ["mcp", "openapi"]);
-  assert.equal(document.agent, undefined);
+  assert.deepEqual(
+    document.agent.protocols.map(({ type }) => type),
+    ["poppy"],
+  );
 });
 
 test("discovery.extension-names: by default there is Operations 3 alone, with no endpoint", () =>

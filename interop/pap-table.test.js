@@ -8,7 +8,7 @@ const read = (path) => readFileSync(join(import.meta.dirname, path), "utf8");
 const all = (text, pattern) => [...text.matchAll(pattern)].map((match) => match[1]);
 const testsIn = (file) => all(read(file), /^test\(\s*"([^"]+)"/gm);
 
-const rows = all(read("../docs/reference/pap.md"), /^\| (.+) \|$/gm)
+const rows = all(read("../docs/reference/pap.md").split("## What a Company must do")[1], /^\| (.+) \|$/gm)
   .slice(2)
   .map((line) => line.split(/ ?\| ?/))
   .map(([, requirement, ids, tests]) => ({

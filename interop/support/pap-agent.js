@@ -10,7 +10,7 @@ import { calculateJwkThumbprint, exportJWK, generateKeyPair, SignJWT } from "jos
 
 import { callbackUrl } from "./agent.js";
 import { Customer, openBrowser } from "./customer.js";
-import { configure, ROOT, startSandbox } from "./procura.js";
+import { BINARY, configure, ROOT, startSandbox } from "./procura.js";
 import { agentSite, freePorts, listen, run, sendJson } from "./servers.js";
 
 export const DEVICE_GRANT = "urn:ietf:params:oauth:grant-type:device_code";
@@ -241,8 +241,8 @@ class Session {
     return sign(this.key, { typ: "poppy-session+jwt", kid: this.key.kid, poppy_dlg }, claims, session);
   }
 
-  /** `tokens` is a token response; without one the request is signed out. */
-  async send(method, url, { tokens, body, headers, proof, ...changes } = {}) {
+  /** `tokens` is a token response; without one the request is signed out. `node` is the origin that takes the request. */
+  async send(method, url, { tokens, body, headers, proof, node, ...changes } = {}) {
     const [token, htu] = [tokens?.access_token, url.split("?")[0]];
     const isBound = tokens?.token_type === "DPoP";
     const all = {
@@ -254,7 +254,17 @@ class Session {
       "content-type": body && "application/json",
       ...headers,
     };
-    return request(url, { method, headers: all, body: body && JSON.stringify(body) });
+    const target = node ? url.replace(new URL(url).origin, node) : url;
+    return request(target, { method, headers: all, body: body && JSON.stringify(body) });
+  }
+
+  /** A request to `path` under the conversation endpoint (8.2). With a body it is a POST, and gets a request id. */
+  async converse(path, body, { cursor, wait, ...options } = {}) {
+    const { endpoint } = this.agent.company.document.agent.protocols.find(({ type }) => type === "poppy");
+    const query = String(new URLSearchParams(defined({ cursor, wait })));
+    const tokens = "tokens" in options ? options.tokens : await this.agent.tokenFor();
+    const sent = { ...options, tokens, body: body && { id: randomId(), ...body } };
+    return this.send(body ? "POST" : "GET", endpoint + path + (query && `?${query}`), sent);
   }
 
   tasks(options) {
@@ -298,6 +308,45 @@ class Session {
   }
 }
 
+/** A message that the agent wrote, as the body of a request (8.3). */
+export const saying = (text, more) => ({ message: { author: { type: "agent" }, text, ...more } });
+
+/** A conversation as its agent holds it: the id, and the last cursor (8.5). `options` gives those of each request. */
+export class Conversation {
+  static async start(session, body = saying("Hello."), options = () => ({})) {
+    const { conversation_id: id } = ok(await session.converse("", body, options()));
+    return Object.assign(new Conversation(), { session, id, options });
+  }
+
+  /** The same conversation, from another session. */
+  in(session) {
+    return Object.assign(new Conversation(), this, { session });
+  }
+
+  post(name, body = {}, options) {
+    return this.session.converse(`/${this.id}/${name}`, body, { ...this.options(), ...options });
+  }
+
+  say(text, more) {
+    return this.post("messages", saying(text, more));
+  }
+
+  read(options) {
+    return this.session.converse(`/${this.id}/events`, undefined, { ...this.options(), ...options });
+  }
+
+  /** Reads on from the last cursor until the Company has stopped working. Gives the state, and all the new events. */
+  async catchUp() {
+    const events = [];
+    for (let wait; ; wait = 10) {
+      const page = ok(await this.read({ cursor: this.cursor, wait }));
+      events.push(...page.events);
+      this.cursor = page.cursor;
+      if (!page.has_more && !page.working) return { ...page, events };
+    }
+  }
+}
+
 /** A login with a link for each customer. The sandbox's own serves one gateway's address only. */
 async function startLogin() {
   const [key, idTokens] = [await newKey(), new Map()];
@@ -323,6 +372,12 @@ async function startLogin() {
   });
   const issuer = `http://127.0.0.1:${port}`;
   return issuer;
+}
+
+async function serveHttps(config, url, flags = []) {
+  const program = run(BINARY, ["serve", "--config", config, ...flags], { cwd: ROOT });
+  await program.until("it was ready", async () => (await fetch(`${url}/readyz`).catch(() => ({}))).ok);
+  return program;
 }
 
 /** What one file's tests share: an HTTPS sandbox that trusts the agents' site, and one browser. */
@@ -351,15 +406,20 @@ export async function startCompany() {
         public_url: `https://localhost:${port}`,
         listen: `127.0.0.1:${port}`,
         back_office: undefined,
+        conversations: undefined,
       };
       const issuer = await startLogin();
       const config = (config) => change(Object.assign(config, own, { login: { ...config.login, issuer } }));
       const file = configure(sandbox.dir, { config });
-      const binary = join(process.env.CARGO_TARGET_DIR ?? "target", "debug/procura");
-      const program = run(binary, ["serve", "--config", file], { cwd: ROOT });
-      const probe = async () => (await fetch(`${own.public_url}/readyz`).catch(() => ({}))).ok;
-      await program.until("it was ready", probe);
+      const program = await serveHttps(file, own.public_url);
       return { ...(await at(own.public_url)), program, dir: dirname(file) };
+    },
+    /** A second node of the sandbox's gateway, on its store. Returns the node's origin. */
+    async secondNode() {
+      const port = await freePorts();
+      const flags = ["--listen", `127.0.0.1:${port}`, "--back-office", `127.0.0.1:${port + 2}`];
+      await serveHttps(join(sandbox.dir, "procura.toml"), `https://localhost:${port}`, flags);
+      return `https://localhost:${port}`;
     },
   };
 }
