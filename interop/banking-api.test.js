@@ -179,7 +179,11 @@ test("the gateway and the sandbox bank keep to it", async (t) => {
     }
     const operation_id = asked.operation_id ?? asked.approval?.operation_id ?? asked.proof?.operation_id;
     assert.ok(operation_id, JSON.stringify(asked));
-    return until(`the outcome of ${action}`, async () => {
+    return outcomeOf(operation_id);
+  }
+
+  function outcomeOf(operation_id) {
+    return until(`the outcome of ${operation_id}`, async () => {
       const operation = await agent.ask("get_operation", { operation_id });
       return ["performed", "failed"].includes(operation.status) && operation;
     });
@@ -216,6 +220,22 @@ test("the gateway and the sandbox bank keep to it", async (t) => {
     };
     for (const [name, args] of Object.entries(writes))
       assert.equal((await write(name, args)).status, "performed", name);
+  });
+
+  await t.test("an applicant opens an account", async () => {
+    const { proof } = await agent.ask("apply_for_account", { product: "savings" });
+    await customer.open(proof.url);
+    for (const name of ["Use the sandbox wallet", "Share as newcomer-1"]) await customer.press(name);
+    const typed = {
+      tax_number: "987654320",
+      street: "4 Harbour Lane",
+      city: "Troy",
+      state: "NY",
+      zip: "12180",
+    };
+    for (const [name, text] of Object.entries(typed)) await customer.page.fill(`[name=field_${name}]`, text);
+    for (const name of ["Read the terms", "Make a passkey", "Sign and apply"]) await customer.press(name);
+    assert.equal((await outcomeOf(proof.operation_id)).status, "performed");
   });
 
   await t.test("a refusal's code reaches the agent as words", async () => {

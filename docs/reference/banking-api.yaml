@@ -157,9 +157,9 @@ paths:
   /v1/products/{id}:
     get:
       operationId: getProduct
-      summary: Read the name and rate that the customer will sign
-      tags: [open_account]
-      parameters: [$ref: "#/components/parameters/Id", $ref: "#/components/parameters/Actor"]
+      summary: Read the name and rate that the customer or the applicant will sign
+      tags: [open_account, apply_for_account]
+      parameters: [$ref: "#/components/parameters/Id", $ref: "#/components/parameters/ActorIfAny"]
       responses:
         "200": { description: The product, content: { application/json: { schema: { $ref: "#/components/schemas/Product" } } } }
         default: { $ref: "#/components/responses/Error" }
@@ -501,6 +501,40 @@ paths:
         "200":
           description: The opening, or no row
           content: { application/json: { schema: { type: object, required: [data], properties: { data: { type: array, items: { $ref: "#/components/schemas/Opening" } } } } } }
+        default: { $ref: "#/components/responses/Error" }
+  /v1/onboardings:
+    post:
+      operationId: onboardApplicant
+      summary: Make an applicant a customer, and open their first account
+      description: |
+        The applicant has signed these details. Refuse with the code `already_a_customer`, `under_age` or
+        `invalid_tax_number`, or with `rate_changed` if `rate` is no longer the product's. Only the applicant is told why.
+      tags: [apply_for_account]
+      parameters: [$ref: "#/components/parameters/Key"]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              required: [product, rate, applicant]
+              properties:
+                product: { type: string, enum: [everyday-checking, savings] }
+                rate: { type: string, description: "The rate that the applicant signed, as you quoted it." }
+                applicant: { $ref: "#/components/schemas/Applicant" }
+      responses:
+        "201": { description: The onboarding, content: { application/json: { schema: { $ref: "#/components/schemas/Onboarding" } } } }
+        default: { $ref: "#/components/responses/Error" }
+    get:
+      operationId: findOnboarding
+      summary: Find an onboarding by its key
+      tags: [apply_for_account]
+      parameters: [$ref: "#/components/parameters/KeyFilter"]
+      responses:
+        "200":
+          description: The onboarding, or no row
+          content: { application/json: { schema: { type: object, required: [data], properties: { data: { type: array, items: { $ref: "#/components/schemas/Onboarding" } } } } } }
         default: { $ref: "#/components/responses/Error" }
   /v1/dispute-quotes:
     get:
@@ -854,6 +888,41 @@ components:
         id: { type: string }
         status: { type: string, enum: [opened] }
         account_id: { type: string, description: The new account. }
+        idempotency_key: { $ref: "#/components/schemas/Key" }
+    Applicant:
+      type: object
+      description: |
+        The names, the birth date and `document` come from a credential that the gateway has verified. The applicant
+        typed the rest, and only its form has been checked, so verify it and escape it for your core.
+      additionalProperties: false
+      required: [given_name, family_name, birth_date, document, tax_number, address]
+      properties:
+        given_name: { type: string }
+        family_name: { type: string }
+        birth_date: { type: string, format: date }
+        document:
+          type: object
+          additionalProperties: false
+          required: [type, number, issuer]
+          properties: { type: { type: string }, number: { type: string }, issuer: { type: string } }
+        tax_number: { type: string, pattern: "^[0-9]{9}$" }
+        address:
+          type: object
+          additionalProperties: false
+          required: [street, city, state, zip]
+          properties:
+            street: { type: string }
+            city: { type: string }
+            state: { type: string }
+            zip: { type: string, pattern: "^[0-9]{5}([0-9]{4})?$" }
+    Onboarding:
+      type: object
+      required: [id, status, customer_id, product_id, idempotency_key]
+      properties:
+        id: { type: string }
+        status: { type: string, enum: [opened] }
+        customer_id: { type: string, description: "The new customer's id, as their login will give it." }
+        product_id: { type: string, description: The new account. }
         idempotency_key: { $ref: "#/components/schemas/Key" }
     Dispute:
       type: object
