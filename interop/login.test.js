@@ -136,7 +136,9 @@ async function bankWithOwnTokens(algorithm) {
     },
     catalog({ actions, customer }) {
       delete customer.credentials;
-      for (const action of Object.values(actions)) if (!action.scope) action.request.service = "keyed";
+      for (const { request, quote, outcome } of Object.values(actions).filter(({ scope }) => !scope)) {
+        for (const each of [request, quote?.request, outcome?.find.request]) if (each) each.service = "keyed";
+      }
     },
   });
   return { config, port, issued };
