@@ -7,6 +7,7 @@
 
 mod calls;
 mod config;
+mod conversations;
 mod credentials;
 mod fixtures;
 mod gateway;
@@ -16,6 +17,7 @@ mod package;
 mod parser;
 mod recipe;
 mod signatures;
+mod world;
 
 use anyhow::{Context, Result};
 
@@ -51,6 +53,7 @@ pub static TARGETS: &[FuzzTarget] = &[
     target!(credentials),
     target!(intent),
     target!(calls),
+    target!(conversations),
     target!(package, package::seeds),
     target!(config, config::seeds),
     target!(openapi, openapi::seeds),

@@ -160,6 +160,11 @@ impl Conversations {
             }
             tx.add_bank_answer(&key, &id);
         }
+        if let Some(account) = &update.conversation().account
+            && let Some((grant, _)) = tx.grant(&account.grant).await?
+        {
+            update.narrow_to(&grant);
+        }
         let rules = self.registry.rules();
         let now = self.clock.now();
         answer.apply(&rules, who, &mut update).map_err(StaffError::Refused)?;

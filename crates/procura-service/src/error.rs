@@ -102,14 +102,6 @@ pub enum StaffError {
     Damaged(String),
 }
 
-impl StaffError {
-    pub(crate) fn no_application(id: &impl Display) -> Self {
-        Self::NotFound(format!(
-            "There is no application {id}. It was never signed, or its records have been erased."
-        ))
-    }
-}
-
 impl From<StoreError> for StaffError {
     fn from(error: StoreError) -> Self {
         Self::Service(error.into())

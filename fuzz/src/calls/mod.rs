@@ -23,6 +23,8 @@ pub(crate) const PARSERS: &[Parser] = &[
     ("word", word),
     ("call", path::call),
     ("proof", path::proof),
+    ("application", path::application),
+    ("reshape", path::reshape),
 ];
 
 fn strict_json(input: &[u8]) -> Result<()> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use jiff::civil::Date;
+use procura_rules::conversation::EventKind;
 use procura_rules::grant::Grant;
 use procura_rules::record::{CallKind, CallRecord, Event, RecordEntry};
 use procura_rules::session::SessionLabel;
@@ -71,6 +72,8 @@ pub(super) struct ActivityRow {
 pub(super) struct CallView {
     pub(super) what: String,
     pub(super) link: Option<String>,
+    /// The words of a message, which may be the agent's.
+    pub(super) quoted: Option<String>,
     pub(super) label: &'static str,
     pub(super) tone: &'static str,
     pub(super) detail: String,
@@ -252,6 +255,14 @@ impl RowBuilder<'_> {
             Event::Withheld { action, refused } => {
                 Some(CallView::refused(title(action), "Nothing shown", *refused))
             }
+            Event::Conversation { event, .. } => match &event.kind {
+                EventKind::Message { message } => message.text.as_ref().map(|text| CallView {
+                    quoted: Some(text.clone()),
+                    is_new: true,
+                    ..CallView::plain(&format!("{}:", message.writer()), "Message", "", "")
+                }),
+                _ => None,
+            },
             _ => None,
         })
     }
@@ -277,6 +288,7 @@ impl CallView {
         Self {
             what: what.to_owned(),
             link: None,
+            quoted: None,
             label,
             tone,
             detail: detail.to_owned(),

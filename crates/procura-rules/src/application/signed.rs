@@ -376,11 +376,12 @@ impl Application {
             }),
             SettledOutcome::Failed => turned_down(),
         };
-        self.customer = customer.or(self.customer.take());
         self.is_settled_by_staff = true;
         self.due_at = None;
         let settlement = self.entry(Event::Settled { operation: self.id.clone(), by: by.clone() }, now);
-        Ok(self.change_to(state, now).map(|outcome| vec![settlement, outcome]).unwrap_or_default())
+        let entries = self.change_to(state, now).map(|outcome| vec![settlement, outcome]).unwrap_or_default();
+        self.customer = customer.or(self.customer.take());
+        Ok(entries)
     }
 
     fn change_to(&mut self, state: OperationState, now: Timestamp) -> Option<RecordEntry> {

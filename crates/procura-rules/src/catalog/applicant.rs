@@ -97,7 +97,7 @@ impl ApplicantField {
         }
         match self.kind {
             FieldKind::Amount => {
-                let amount = Money::typed(&typed, currency)
+                let amount = Money::written(&typed, currency)
                     .map_err(|_| "Write an amount above zero, such as 52,000.")?;
                 return Ok(Some(FieldValue::Amount(amount)));
             }
@@ -113,7 +113,10 @@ impl ApplicantField {
             FieldKind::Text => {}
         }
         if self.pattern.as_ref().is_some_and(|pattern| !pattern.0.is_valid(&json!(typed))) {
-            return Err("This does not look right. Check it against the line above.".to_owned());
+            return Err(format!(
+                "This does not look right. {}.",
+                self.hint.as_deref().unwrap_or_default().trim_end_matches('.')
+            ));
         }
         Ok(Some(FieldValue::Text(typed)))
     }

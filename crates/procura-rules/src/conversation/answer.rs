@@ -10,6 +10,7 @@ use super::{
     Side, secrets,
 };
 use crate::initiator::Initiator;
+use crate::token::Resource;
 use crate::{ConversationId, Rules, Scopes, text};
 
 const MAX_NAME_CHARS: usize = 60;
@@ -129,9 +130,16 @@ impl BankAnswer {
         if kind == AuthorType::Agent && conversation.state.responder == AuthorType::Human {
             return Err("A person has this conversation, so the assistant cannot write in it.".to_owned());
         }
-        let drawn_on = self.scope.as_deref().map(|list| known_scopes(rules, "scope", list)).transpose()?;
-        let drawn_on = drawn_on.unwrap_or_default();
-        let held = conversation.account.as_ref().map(|account| account.scopes.clone()).unwrap_or_default();
+        let account = conversation.account.clone();
+        let held = account.as_ref().map(|account| account.scopes.clone()).unwrap_or_default();
+        let drawn_on = match &self.scope {
+            Some(list) => known_scopes(rules, "scope", list)?,
+            // A person does not think in scopes, and may tell of anything that the agent could have read for itself.
+            None if kind == AuthorType::Human => {
+                held.intersection(&Resource::McpReadOnly.scopes(&rules.catalog))
+            }
+            None => Scopes::default(),
+        };
         let missing = drawn_on.without(&held);
         if !missing.is_empty() {
             return Err(format!(
@@ -146,6 +154,7 @@ impl BankAnswer {
 
         let id = self.id.clone().unwrap_or_else(|| format!("msg_{}", random::text::<12>()));
         let name = self.name.as_deref().map(|name| text::line(name, MAX_NAME_CHARS));
+        name.as_deref().map_or(Ok(()), secrets::check_text).map_err(|why| format!("`name`: {why}"))?;
         let message = Message {
             author: Author { kind, name: name.filter(|name| !name.is_empty()) },
             as_of_request: self.as_of_request.clone(),
@@ -161,6 +170,9 @@ impl BankAnswer {
             main.set_state(Handoff::None, AuthorType::Human);
         }
         main.push(EventKind::Message { message: Box::new(message) });
+        main.conversation
+            .told_of
+            .extend(account.filter(|_| !drawn_on.is_empty()).into_iter().flat_map(|it| it.accounts));
         main.conversation.drawn_on = main.conversation.drawn_on.union(&drawn_on);
         main.conversation.awaits_greeting = false;
         Ok(())
@@ -170,7 +182,9 @@ impl BankAnswer {
     fn ask(&self, rules: &Rules, update: &mut ConversationUpdate) -> Result<(), String> {
         let main = &mut update.main;
         if let Some(list) = &self.needs_scope {
-            let scope = known_scopes(rules, "needs_scope", list)?.to_string();
+            // A token that lacked what earlier replies drew on could not go on with the conversation.
+            let scope =
+                known_scopes(rules, "needs_scope", list)?.union(&main.conversation.drawn_on).to_string();
             main.push(EventKind::Authorization { error: "insufficient_scope".to_owned(), scope });
         }
         if let Some(reason) = &self.ask_for_user {

@@ -26,6 +26,7 @@ pub use self::request::{AcceptedRequest, ConversationRequest, ConversationRoute}
 pub(crate) use self::request::{Post, Target};
 pub use self::update::{ChangedConversation, ConversationUpdate, StoredConversation};
 use crate::agent::Agent;
+use crate::grant::Grant;
 use crate::limits::{DAY, MONTH};
 use crate::session::PapSession;
 use crate::token::AccessTokenWithGrant;
@@ -73,6 +74,8 @@ pub struct Conversation {
     latest_message: Option<(String, u32)>,
     /// The scopes that the bank's replies drew on, and that a reader must therefore hold.
     drawn_on: Scopes,
+    /// The accounts that those replies may have told of.
+    told_of: BTreeSet<AccountId>,
     /// The id of each `user_requested` event, with the Direct Conversation that accepted it.
     invitations: BTreeMap<String, Option<ConversationId>>,
     /// How many requests the agent has made, and how large their messages were.
@@ -121,9 +124,19 @@ impl Conversation {
             awaits_greeting: false,
             latest_message: None,
             drawn_on: Scopes::default(),
+            told_of: BTreeSet::new(),
             invitations: BTreeMap::new(),
             requests: 0,
             bytes: 0,
+        }
+    }
+
+    /// Takes away what the customer has taken from `grant` since the agent last called, so that the bank's side is never
+    /// told that it may say more than it may.
+    pub fn narrow_to(&mut self, grant: &Grant) {
+        if let Some(account) = self.account.as_mut().filter(|account| account.grant == grant.id) {
+            account.scopes.retain_those_in(&grant.scopes);
+            account.accounts.retain(|id| grant.accounts.contains_key(id));
         }
     }
 
@@ -184,6 +197,11 @@ impl Conversation {
         };
         if access.grant.customer != account.customer || access.grant.agent.key() != account.agent.key() {
             return Err(not_found());
+        }
+        if !self.told_of.iter().all(|account| access.grant.accounts.contains_key(account)) {
+            let text = "The bank's replies in this conversation may tell of an account that is not shared with this agent \
+                        now. Start a new conversation.";
+            return Err(Refusal::new(Code::ConversationNotFound, text));
         }
         let missing = self.drawn_on.without(&access.scopes());
         if missing.is_empty() {

@@ -8,6 +8,7 @@ use super::{
     AuthorType, Conversation, ConversationEvent, ConversationState, EventKind, Handoff, Post, REPLY_WITHIN,
     UsedAccount,
 };
+use crate::grant::Grant;
 use crate::session::PapSession;
 use crate::token::AccessTokenWithGrant;
 use crate::{Code, Refusal, Rules};
@@ -157,6 +158,11 @@ impl ConversationUpdate {
     pub fn changed(&self) -> impl Iterator<Item = &ChangedConversation> {
         let both = self.relative.iter().chain([&self.main]);
         both.filter(|changed| changed.before.as_ref() != Some(&changed.conversation))
+    }
+
+    /// See [`Conversation::narrow_to`].
+    pub fn narrow_to(&mut self, grant: &Grant) {
+        self.main.conversation.narrow_to(grant);
     }
 
     /// Notes who is calling. A signed-in request makes the conversation that account's (PAP 8.2).

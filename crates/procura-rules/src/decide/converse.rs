@@ -232,7 +232,8 @@ impl<'r> ConversationCall<'r> {
             return if has_room { Ok(()) } else { Err(Refusal::new(Code::OverLimit, text)) };
         }
         let most = self.rules.conversations.as_ref().map_or(0, |policy| policy.signed_out_a_day);
-        if counts.started < most.into() { Ok(()) } else { Err(Refusal::sign_in_required()) }
+        let text = "The bank takes no more signed-out conversations today. Have the customer sign in, or try tomorrow.";
+        if counts.started < most.into() { Ok(()) } else { Err(Refusal::new(Code::SignInRequired, text)) }
     }
 }
 

@@ -22,7 +22,7 @@ pub enum RecordClass {
 /// Which of an agent's calls to read from its chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallKind {
-    /// Reads and writes alike.
+    /// Reads and writes alike, and what was said in conversations.
     Any,
     /// Only calls of actions that change something.
     Writes,

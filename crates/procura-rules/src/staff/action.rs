@@ -136,6 +136,8 @@ pub enum StaffAction {
         application: OperationId,
         /// The outcome that they entered.
         outcome: SettledOutcome,
+        /// The customer whom they said that the applicant is.
+        customer: Option<CustomerId>,
         /// The reason that they gave.
         reason: String,
     },
@@ -188,10 +190,10 @@ impl StaffAction {
     pub fn customers(&self) -> &[CustomerId] {
         match self {
             Self::SignedIn(_) | Self::Pruned { .. } | Self::Restored | Self::ConfirmedFailover => &[],
-            Self::SettledApplication { .. }
-            | Self::ViewedApplication { .. }
-            | Self::ExportedApplication { .. } => &[],
-            Self::Answered { customer, .. } => customer.as_slice(),
+            Self::ViewedApplication { .. } | Self::ExportedApplication { .. } => &[],
+            Self::Answered { customer, .. } | Self::SettledApplication { customer, .. } => {
+                customer.as_slice()
+            }
             Self::DisconnectedAccount { customers, .. } => customers,
             Self::AskedForSecondPerson { change, .. } => change.customer().map_or(&[], std::slice::from_ref),
             Self::AnsweredRequest(answered) => answered.change.customer().map_or(&[], std::slice::from_ref),
@@ -266,8 +268,9 @@ impl fmt::Display for StaffAction {
             }
             Self::Viewed { customer } => write!(f, "Records of {customer} were looked at"),
             Self::Answered { conversation, .. } => write!(f, "{conversation} was answered"),
-            Self::SettledApplication { application, outcome, reason } => {
-                write!(f, "The application {application} was settled as {outcome} ({reason})")
+            Self::SettledApplication { application, outcome, customer, reason } => {
+                let whose = customer.as_ref().map(|id| format!(" of {id}")).unwrap_or_default();
+                write!(f, "The application {application}{whose} was settled as {outcome} ({reason})")
             }
             Self::ViewedApplication { application } => {
                 write!(f, "The application {application} was looked at")

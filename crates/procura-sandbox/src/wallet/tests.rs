@@ -100,12 +100,12 @@ async fn revoking_one_person_leaves_the_others() {
     let (origin, http) = serve(|_| wallet.router()).await;
     wallet.revoke(&one());
     let list = http.get(format!("{origin}{STATUS_PATH}")).send().await.unwrap().bytes().await.unwrap();
-    let verdicts = CUSTOMERS.map(|(id, ..)| {
+    let verdicts = HOLDERS.map(|(id, ..)| {
         let result =
             wallet.present(&requirements(json!({}), None), &CredentialHolder::of(id).unwrap()).unwrap();
         verified(&dir, &result["data"]).status.unwrap().check(&list, &roots(&dir), NOW).map(drop)
     });
-    assert_eq!(verdicts, [Err(CredentialError::Revoked), Ok(()), Ok(())]);
+    assert_eq!(verdicts, [Err(CredentialError::Revoked), Ok(()), Ok(()), Ok(()), Ok(())]);
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use procura_store::{Connection, Round, Store, StoreError, Tx, retry_on_conflict}
 use tokio_util::task::TaskTracker;
 
 pub use self::applicant::ApplicantFailure;
+pub(crate) use self::send::signed_application;
 use crate::agents::RegistryCache;
 use crate::bank::BankClient;
 use crate::clock::Clock;

@@ -8,7 +8,7 @@ use procura_rules::bank::{BankRequest, WriteAttempt};
 use procura_rules::record::{Initiator, RecordEntry};
 use procura_rules::staff::{SettledOutcome, StaffAction};
 use procura_rules::{CustomerId, OperationId};
-use procura_store::{Permit, Tx, retry_on_conflict};
+use procura_store::{Connection, Permit, Tx, retry_on_conflict};
 use tokio_util::sync::CancellationToken;
 
 use super::{Applications, Kept};
@@ -90,17 +90,17 @@ impl Applications {
     /// Enters the outcome that staff have found.
     pub(crate) async fn settle(
         &self,
+        mut tx: Tx,
         who: &Initiator,
         id: &OperationId,
         (outcome, customer): (SettledOutcome, Option<CustomerId>),
         reason: String,
     ) -> Result<(), StaffError> {
         let now = self.clock.now();
-        let mut tx = self.store.begin_shared(None).await?;
-        let mut application = tx.application(id).await?.ok_or_else(|| StaffError::no_application(id))?;
-        let entries = application.settle(who, outcome, customer, now)?;
+        let mut application = signed_application(&mut tx, id).await?;
+        let entries = application.settle(who, outcome, customer.clone(), now)?;
         put(&mut tx, &application, &entries)?;
-        let action = StaffAction::SettledApplication { application: id.clone(), outcome, reason };
+        let action = StaffAction::SettledApplication { application: id.clone(), outcome, customer, reason };
         tx.record(&who.record_of_staff_action(action, now))?;
         Ok(tx.commit().await?)
     }
@@ -124,6 +124,15 @@ impl Applications {
         })
         .await
     }
+}
+
+/// The application that staff have named.
+pub(crate) async fn signed_application(
+    store: &mut Connection,
+    id: &OperationId,
+) -> Result<Application, StaffError> {
+    let text = format!("There is no application {id}. It was never signed, or its records have been erased.");
+    store.application(id).await?.ok_or(StaffError::NotFound(text))
 }
 
 fn put(tx: &mut Tx, application: &Application, entries: &[RecordEntry]) -> Result<(), ServiceError> {

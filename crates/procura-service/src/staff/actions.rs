@@ -119,10 +119,14 @@ impl StaffActions {
                 false => "That was in the conversation already.".to_owned(),
             },
             StaffRequest::SettleApplication { application, outcome, customer, reason } => {
-                self.applications
-                    .settle(&who, &application, (outcome, customer), staff::reason(&reason)?)
-                    .await?;
-                format!("{application} is settled as {outcome}.")
+                let reason = staff::reason(&reason)?;
+                let change = GuardedChange::SettleApplication {
+                    application,
+                    outcome,
+                    customer,
+                    reason: reason.clone(),
+                };
+                return self.change_or_ask(&who, change, Some(&reason)).await;
             }
             StaffRequest::ResetKeys { customer, reason } => {
                 let staff_action =

@@ -88,6 +88,10 @@ impl StaffActions {
             GuardedChange::ReportStatus { operation, reference, status, .. } => {
                 self.take_news(tx, &who, &operation, reference.as_deref(), &status).await
             }
+            GuardedChange::SettleApplication { application, outcome, customer, reason } => {
+                self.applications.settle(tx, &who, &application, (outcome, customer), reason).await?;
+                Ok(format!("{application} is settled as {outcome}."))
+            }
             GuardedChange::Release { customer } => {
                 self.holds.release(tx, &who, &customer).await?;
                 Ok(format!("Released the hold on {customer}."))

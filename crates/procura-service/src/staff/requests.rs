@@ -9,6 +9,7 @@ use procura_store::{Connection, Tx};
 
 use super::outcomes::{check_reference, latest_operation, news_refusal};
 use super::{StaffActionOutcome, StaffActions};
+use crate::applications::signed_application;
 use crate::error::StaffError;
 use crate::holds::no_hold;
 
@@ -74,6 +75,11 @@ impl StaffActions {
                 )));
             }
             GuardedChange::Erase { .. } => return Ok(None),
+            GuardedChange::SettleApplication { application, outcome, customer, .. } => {
+                let latest = signed_application(tx, application).await?;
+                latest.clone().settle(who, *outcome, customer.clone(), now)?;
+                return Ok(Some(format!("“{}” is {}.", latest.summary, latest.state.status().as_str())));
+            }
             GuardedChange::Settle { operation, outcome, reference, .. } => {
                 let latest = latest_operation(tx, operation).await?;
                 let step = latest.clone().settle(rules, who, *outcome, reference.as_deref(), now)?;
@@ -165,6 +171,10 @@ async fn basis_of(tx: &mut Tx, rules: &Rules, change: &GuardedChange) -> Result<
         GuardedChange::Registry(change) => Basis::in_registry(&rules.registry, change),
         GuardedChange::Settle { operation, .. } | GuardedChange::ReportStatus { operation, .. } => {
             Basis::of(latest_operation(tx, operation).await?.stored_state())
+        }
+        GuardedChange::SettleApplication { application, .. } => {
+            let latest = signed_application(tx, application).await?;
+            Basis::of(&(latest.state, latest.customer))
         }
         GuardedChange::Release { customer } => Basis::of(&tx.legal_hold(customer).await?),
         GuardedChange::Erase { customer } => {

@@ -51,7 +51,9 @@ impl Connection {
         limit: u32,
     ) -> Result<Vec<Record>> {
         let rest = match kind {
-            CallKind::Any => "number < $2 AND kind IN ('call', 'read', 'withheld') ORDER BY number DESC",
+            CallKind::Any => {
+                "number < $2 AND kind IN ('call', 'read', 'withheld', 'conversation') ORDER BY number DESC"
+            }
             CallKind::Writes => "number < $2 AND kind = 'call' ORDER BY number DESC",
         };
         self.page_of_records(&Chain::Grant(grant.clone()), rest, before, limit).await

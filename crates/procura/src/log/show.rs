@@ -31,9 +31,13 @@ pub(super) async fn identification(
         services
             .records
             .walk(&chain, |record| {
-                if let Some(Event::Identification { operation, proof }) =
-                    record.entry()?.map(|entry| entry.event)
-                {
+                let identified = match (record.entry()?.map(|entry| entry.event), &chain) {
+                    (Some(Event::Identification { operation, proof }), _) => Some((operation, proof)),
+                    // An application rests on one proof, which is its record of identification.
+                    (Some(Event::Proof { proof, .. }), Chain::Application(id)) => Some((id.clone(), proof)),
+                    _ => None,
+                };
+                if let Some((operation, proof)) = identified {
                     let opened = proof
                         .identification(&services.keys.seal)
                         .context("seal.key is not the key that sealed this record")?;

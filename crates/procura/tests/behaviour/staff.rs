@@ -13,7 +13,7 @@ pub(crate) struct Api {
 }
 
 impl World {
-    /// `role` is `viewer` or `administrator`.
+    /// `role` is `viewer`, `assistant` or `administrator`.
     pub(crate) fn api(&self, role: &str) -> Api {
         Api {
             http: self.sandbox.http().unwrap().build().unwrap(),

@@ -16,12 +16,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::conversations::without_assistant;
 use crate::evidence::{STAFF, as_a_stranger, id_of};
 use crate::mandates::{keyed, limits};
 use crate::personal_agent::{appointment, relay};
 use crate::world::{ALL_SCOPES, Backend, Pair, World, eventually, payment, with};
 
-on_both_stores!(the_backup_of_format_1_restores);
+on_both_stores!(the_backup_of_each_format_restores);
 
 /// The hashes of the records whose bodies are erased.
 async fn erased_hashes(world: &World) -> Vec<String> {
@@ -44,10 +45,21 @@ struct Facts {
     refresh_token: String,
     waiting: OperationId,
     findings: Vec<String>,
+    /// Format 1 has none of this.
+    since_format_2: Option<LaterFacts>,
 }
 
-fn format_1() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats/1")
+#[derive(Serialize, Deserialize)]
+struct LaterFacts {
+    application: OperationId,
+    /// An open conversation of the agent whose token this has.
+    conversation: String,
+    /// A change that waits for a second person.
+    request: String,
+}
+
+fn formats() -> [PathBuf; 2] {
+    ["1", "2"].map(|format| Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/formats").join(format))
 }
 
 fn facts(folder: &Path) -> Facts {
@@ -104,8 +116,27 @@ async fn grant_of(world: &World, customer: &str) -> GrantId {
     grant
 }
 
+/// A signed application with its package, a conversation that a person has answered, and a request to release a hold.
+async fn later_facts(world: &World, pair: &Pair, folder: &Path) -> LaterFacts {
+    let applicant = world.applicant().await;
+    applicant.sign().await;
+    let package = world.services().await.packages.export(&STAFF, PackageScope::Operations([applicant.id()].into())).await;
+    fs::write(folder.join("application.zip"), package.unwrap().zip).unwrap();
+
+    let asked = pair.call("message_bank", &json!({ "text": "Is the wire there yet?", "wait_seconds": 0 })).await;
+    let conversation = asked.at("/conversation_id").to_owned();
+    let staff = world.api("administrator");
+    staff.act("answer", json!({ "conversation": conversation, "author": "human", "text": "It went today." })).await;
+    let waiting = staff.post("release", json!({ "customer": "cust-1002", "reason": "It is reviewed" })).await;
+    LaterFacts { application: applicant.id(), conversation, request: waiting.at("/request").to_owned() }
+}
+
 async fn make(folder: &Path) {
-    let (world, personal) = crate::personal_agent::start(Backend::Sqlite, |_| {}).await;
+    let configure = |world: &World| {
+        without_assistant(world);
+        world.edit("procura.toml", "[rates]", "[second_person]\nactions = ['release']\n[rates]");
+    };
+    let (world, personal) = crate::personal_agent::start(Backend::Sqlite, configure).await;
     let old = erased_grant(&world).await;
     let mut pair = world.pair("cust-1001").await;
     pair.sign_in(&format!("{ALL_SCOPES} accounts:write"), |_| {}).await;
@@ -143,6 +174,7 @@ async fn make(folder: &Path) {
     let findings = findings(&world, &grant).await;
     let services = world.services().await;
     copy_keys(world.dir.path(), folder);
+    let since_format_2 = Some(Box::pin(later_facts(&world, &pair, folder)).await);
     for (name, wanted) in [
         ("erased.zip", PackageScope::Grant(old)),
         ("personal.zip", PackageScope::Grant(personal)),
@@ -160,7 +192,7 @@ async fn make(folder: &Path) {
     let records = world.count("records").await;
     let refresh_token = refresh_token.unwrap();
     let erased = erased_hashes(&world).await;
-    let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings };
+    let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings, since_format_2 };
     fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();
 }
 
@@ -176,6 +208,10 @@ fn packages_verify(folder: &Path) {
         assert_eq!(status, Some(0), "{name}: {said}");
         assert!(findings.iter().all(|finding| said.contains(finding.title())), "{name}: {said}");
     }
+    if facts(folder).since_format_2.is_some() {
+        let (status, said) = as_a_stranger(&fs::read(folder.join("application.zip")).unwrap(), &keys);
+        assert!(status == Some(0) && said.contains("Signed by the applicant"), "{said}");
+    }
 }
 
 /// Every record is there and reads, and new packages come to the old findings.
@@ -189,6 +225,13 @@ async fn records_are_whole(world: &World, facts: &Facts) {
     assert_eq!(findings(world, &facts.grant).await, facts.findings);
     assert_eq!(world.count("families WHERE allowance IS NULL").await, 0);
     assert_eq!(world.count("operations WHERE body LIKE '%\"settled_by_staff\":true%'").await, 1);
+    if let Some(later) = &facts.since_format_2 {
+        assert!(world.command("log identification cust-new-1").contains("1990-04-04"));
+        let evidence = world.export(PackageScope::Operations([later.application.clone()].into())).await;
+        evidence.verify().unwrap();
+        assert!(evidence.text("report.html").contains("4 Quince Street"));
+        assert!(world.command("log show cust-1001").contains("It went today."));
+    }
 }
 
 async fn store_opens_and_goes_on(folder: &Path) {
@@ -216,24 +259,33 @@ async fn store_opens_and_goes_on(folder: &Path) {
     assert_eq!(pair.call("pay_payee", &keyed("40.00")).await.at("/status"), "performed");
     assert_eq!(world.paid(), ["40.00"]);
     assert!(pair.account().await.text().contains("Passkey added on"));
+    if let Some(LaterFacts { conversation, request, .. }) = &facts.since_format_2 {
+        let read = pair.call("message_bank", &json!({ "conversation_id": conversation, "text": "Thank you", "wait_seconds": 0 })).await;
+        assert!(read.body.to_string().contains("It went today."), "{read:?}");
+        assert_eq!(world.api("viewer").get("requests").await.at("/requests/0/id"), request);
+    }
     world.command("log verify");
 }
 
 #[test]
-fn the_packages_of_format_1_verify() {
-    packages_verify(&format_1());
+fn the_packages_of_each_format_verify() {
+    formats().iter().for_each(|folder| packages_verify(folder));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn the_store_of_format_1_opens_and_goes_on() {
-    store_opens_and_goes_on(&format_1()).await;
+async fn the_store_of_each_format_opens_and_goes_on() {
+    for folder in formats() {
+        store_opens_and_goes_on(&folder).await;
+    }
 }
 
-async fn the_backup_of_format_1_restores(store: Backend) {
-    let world = World::from_files(store, |dir| copy_keys(&format_1(), dir)).await;
-    fs::copy(format_1().join("store.backup"), world.dir.path().join("store.backup")).unwrap();
-    world.command("restore store.backup");
-    records_are_whole(&world, &facts(&format_1())).await;
+async fn the_backup_of_each_format_restores(store: Backend) {
+    for folder in formats() {
+        let world = World::from_files(store, |dir| copy_keys(&folder, dir)).await;
+        fs::copy(folder.join("store.backup"), world.dir.path().join("store.backup")).unwrap();
+        world.command("restore store.backup");
+        records_are_whole(&world, &facts(&folder)).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -131,7 +131,9 @@ async fn a_message_is_committed_with_its_record_and_leased_to_one_node(store: Ba
     node.record(&entry).await.unwrap();
 
     let after = |secs| now + SignedDuration::from_secs(secs);
-    let lease = async |node: &Store, at| node.lease_webhooks(after(at), after(at + 30), 10).await.unwrap();
+    let lease = async |node: &Store, at| {
+        node.lease_webhooks(procura_store::WebhookQueue::Events, after(at), after(at + 30), 10).await.unwrap()
+    };
     let (ours, theirs) = tokio::join!(lease(&node, 0), lease(world.store(), 0));
     let leased: Vec<_> = ours.into_iter().chain(theirs).collect();
     assert_eq!(leased.len(), 1);

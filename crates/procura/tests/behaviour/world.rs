@@ -209,6 +209,13 @@ impl World {
         self.entries(chain).await.into_iter().filter_map(call).collect()
     }
 
+    /// Deletes what has expired, as a node does from time to time.
+    pub(crate) async fn sweep(&self) {
+        let mut tx = self.store.begin_sweep().await.unwrap();
+        tx.sweep(self.now()).await.unwrap();
+        tx.commit().await.unwrap();
+    }
+
     pub(crate) fn database(&self) -> Database {
         Config::load(&self.sandbox.config_path()).unwrap().database().unwrap()
     }

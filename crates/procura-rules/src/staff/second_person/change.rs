@@ -40,6 +40,17 @@ pub enum GuardedChange {
         /// The status, in the bank's own word.
         status: String,
     },
+    /// Enters an application's outcome by hand.
+    SettleApplication {
+        /// The application to settle.
+        application: OperationId,
+        /// Whether the bank accepted it.
+        outcome: SettledOutcome,
+        /// The applicant's id as a customer, if they have become one.
+        customer: Option<CustomerId>,
+        /// How staff know.
+        reason: String,
+    },
     /// Lifts a legal hold.
     Release {
         /// The customer whose hold is lifted.
@@ -87,6 +98,7 @@ impl GuardedChange {
             },
             Self::Settle { .. } => "settle",
             Self::ReportStatus { .. } => "report_status",
+            Self::SettleApplication { .. } => "settle_application",
             Self::Release { .. } => "release",
             Self::Erase { .. } => "erase",
         }
@@ -95,7 +107,9 @@ impl GuardedChange {
     /// The lowest role that may approve or decline it, which is the role that it takes to ask.
     pub(super) fn role(&self) -> Role {
         match self {
-            Self::Settle { .. } | Self::ReportStatus { .. } => Role::Disputes,
+            Self::Settle { .. } | Self::ReportStatus { .. } | Self::SettleApplication { .. } => {
+                Role::Disputes
+            }
             Self::Registry(_) | Self::Release { .. } | Self::Erase { .. } => Role::Administrator,
         }
     }
@@ -104,6 +118,7 @@ impl GuardedChange {
     pub fn customer(&self) -> Option<&CustomerId> {
         match self {
             Self::Registry(_) => None,
+            Self::SettleApplication { customer, .. } => customer.as_ref(),
             Self::Settle { customer, .. }
             | Self::ReportStatus { customer, .. }
             | Self::Release { customer }
@@ -115,7 +130,10 @@ impl GuardedChange {
     pub fn operation(&self) -> Option<&OperationId> {
         match self {
             Self::Settle { operation, .. } | Self::ReportStatus { operation, .. } => Some(operation),
-            Self::Registry(_) | Self::Release { .. } | Self::Erase { .. } => None,
+            Self::Registry(_)
+            | Self::SettleApplication { .. }
+            | Self::Release { .. }
+            | Self::Erase { .. } => None,
         }
     }
 
@@ -130,6 +148,7 @@ impl GuardedChange {
                 change.agent().map_or_else(|| self.action().to_owned(), |agent| format!("agent {agent}"))
             }
             Self::Settle { operation, .. } | Self::ReportStatus { operation, .. } => operation.to_string(),
+            Self::SettleApplication { application, .. } => application.to_string(),
             Self::Release { customer } => format!("hold {customer}"),
             Self::Erase { customer } => format!("records {customer}"),
         }
@@ -154,6 +173,10 @@ impl GuardedChange {
             }
             Self::ReportStatus { operation, customer, reference, status } => {
                 write!(f, "Report {operation} of {customer} as “{status}”{}", with(reference))
+            }
+            Self::SettleApplication { application, outcome, customer, .. } => {
+                write!(f, "Settle the application {application} as {outcome}")?;
+                customer.iter().try_for_each(|customer| write!(f, ", for the customer {customer}"))
             }
             Self::Release { customer } => write!(f, "Release the legal hold on {customer}"),
             Self::Erase { customer } => write!(f, "Erase the records of {customer} whose time has passed"),

@@ -81,8 +81,10 @@ impl SecondPersonPolicy {
                 self.lists("set_terms")
                     && !terms::widened(rules, self.agent_rate, whom, terms, now).is_empty()
             }
-            // A status can do all that settling does.
-            GuardedChange::ReportStatus { .. } => self.lists("settle") && !self.takes_news_from(who),
+            // A status can do all that settling does, and an application has no other way to be given one.
+            GuardedChange::ReportStatus { .. } | GuardedChange::SettleApplication { .. } => {
+                self.lists("settle") && !self.takes_news_from(who)
+            }
             GuardedChange::Registry(
                 RegistryChange::ReadOnly(false)
                 | RegistryChange::Unblock { .. }
@@ -154,10 +156,10 @@ impl SecondPersonPolicy {
                         "Remove it",
                     );
                 }
-                "report_status" => {
+                name @ ("report_status" | "settle_application") => {
                     mistakes.report(
                         action,
-                        "`report_status` waits whenever `settle` does",
+                        format!("`{name}` waits whenever `settle` does"),
                         "List `settle` instead",
                     );
                 }

@@ -10,6 +10,7 @@ use procura_rules::{ClientId, CustomerId, OperationId};
 use serde::Serialize;
 
 use super::{Page, PageRequest, StaffViews, Timeline};
+use crate::applications::signed_application;
 use crate::error::StaffError;
 
 /// One page of applications, newest first. It names no applicant.
@@ -95,14 +96,16 @@ impl StaffViews {
         id: &OperationId,
         before: Option<i64>,
     ) -> Result<ApplicationDetails, StaffError> {
-        let application = self.store.read().await?.application(id).await?;
-        let application = application.ok_or_else(|| StaffError::no_application(id))?;
+        let application = signed_application(&mut self.store.read().await?, id).await?;
         let action = StaffAction::ViewedApplication { application: id.clone() };
         self.store.record(&who.record_of_staff_action(action, self.clock.now())).await?;
+        let mut timeline = self.timeline(&Chain::Application(id.clone()), before, |_| true).await?;
+        // Each record names the application itself, which has no page as an operation.
+        timeline.entries.iter_mut().for_each(|row| row.operation = None);
         Ok(ApplicationDetails {
             row: ApplicationRow::of(&application),
             identification: application.proof.identification(&self.keys.seal),
-            timeline: self.timeline(&Chain::Application(id.clone()), before, |_| true).await?,
+            timeline,
         })
     }
 }

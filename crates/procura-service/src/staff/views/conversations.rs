@@ -85,13 +85,17 @@ impl StaffViews {
         before: Option<i64>,
     ) -> Result<ConversationDetails, StaffError> {
         let mut store = self.store.read().await?;
-        let conversation = store.conversation(id).await?.ok_or_else(|| {
+        let mut conversation = store.conversation(id).await?.ok_or_else(|| {
             StaffError::NotFound(format!(
                 "There is no conversation {id}, or it is no longer kept. Its grant's timeline has what was said."
             ))
         })?;
-        if let Some(customer) = conversation.customer() {
-            self.viewed(who, customer).await?;
+        if let Some(account) = &conversation.account {
+            let grant = store.grant(&account.grant).await?;
+            drop(store);
+            self.viewed(who, &account.customer).await?;
+            grant.iter().for_each(|(grant, _)| conversation.narrow_to(grant));
+            store = self.store.read().await?;
         }
         let before = before.and_then(|number| u32::try_from(number).ok());
         let last =

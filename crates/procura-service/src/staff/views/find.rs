@@ -7,7 +7,7 @@ use jiff::{Timestamp, ToSpan};
 use procura_rules::agent::AgentName;
 use procura_rules::money::Money;
 use procura_rules::session::SessionLabel;
-use procura_rules::{AccountId, CustomerId, DisputeId, GrantId, OperationId, text};
+use procura_rules::{AccountId, ConversationId, CustomerId, DisputeId, GrantId, OperationId, text};
 use serde::Serialize;
 
 use super::{GrantRow, MAX_ROWS, OperationRow, StaffViews};
@@ -53,6 +53,10 @@ pub struct SearchResults {
     pub operations: Vec<OperationRow>,
     /// The dispute with this id.
     pub disputes: Vec<DisputeId>,
+    /// The signed application with this id, or those of the customer with this id.
+    pub applications: Vec<OperationId>,
+    /// The conversation with this id.
+    pub conversations: Vec<ConversationId>,
     /// Whether there may be more matches than are given, so that the search should be narrowed.
     pub is_cut_short: bool,
 }
@@ -66,6 +70,8 @@ impl SearchResults {
             && self.sessions.is_empty()
             && self.operations.is_empty()
             && self.disputes.is_empty()
+            && self.applications.is_empty()
+            && self.conversations.is_empty()
     }
 }
 
@@ -128,6 +134,7 @@ impl StaffViews {
         let mut store = self.store.read().await?;
         let mut found =
             SearchResults { customers: store.customers_sharing(&account).await?, ..SearchResults::default() };
+        found.applications.extend(store.applications_of(&customer).await?.into_iter().map(|it| it.id));
         let mut former = store.customers_ever_sharing(&account, MAX_ROWS).await?;
         found.account = Some(account).filter(|_| !found.customers.is_empty());
         former.retain(|customer| !found.customers.contains(customer));
@@ -153,6 +160,10 @@ impl StaffViews {
         }
         if let Some(id) = OperationId::parse(text) {
             found.operations.extend(self.operation_rows(&store.operation(&id).await?));
+            found.applications.extend(store.application(&id).await?.map(|application| application.id));
+        }
+        if let Some(id) = ConversationId::parse(text) {
+            found.conversations.extend(store.conversation(&id).await?.map(|conversation| conversation.id));
         }
         if let Some(id) = GrantId::parse(text) {
             found.grants.extend(store.grant(&id).await?.map(|(grant, _)| self.grant_row(&grant)));
