@@ -97,7 +97,9 @@ test("staff verify an agent, settle and dispute a payment, and block the agent",
   await staff.press("Disputes");
   await check("disputes", /1 overdue[^]*Overdue[^]*15\.00 USD[^]*After the customer's notice/);
   await page.getByRole("link", { name: /^Pay 84/ }).click();
-  await fill({ "All that was credited": "15.00" });
+  await page.getByRole("button", { name: "Close the dispute" }).click();
+  assert.equal(await page.locator("input[type=checkbox]:invalid").count(), 1, "no outcome is recorded yet");
+  await fill({ "All that was credited": "$15" });
   await staff.press("Record the credit");
   await page.getByLabel("Upheld: there was an error").check();
   await fill({ Grounds: "Sent after their call" });

@@ -17,7 +17,7 @@ use serde_json::json;
 
 use crate::fixtures::NOW;
 use crate::parser::{Parser, round_trip};
-use crate::world::{RULES, caller};
+use crate::world::{RULES, Replies, caller, refused};
 
 pub(crate) const PARSERS: &[Parser] = &[("turns", turns)];
 
@@ -83,7 +83,10 @@ impl Kept {
     }
 
     fn take_agents_turn(&mut self, decision: Decision<'_>) -> Result<()> {
-        let Decision::Converse(call) = decision else { bail!("it is no turn") };
+        let Decision::Converse(mut call) = decision else { bail!("it is no turn") };
+        if let Some(lookup) = call.take_customer(None) {
+            call.take_customer(Some(Replies("").admit(lookup).map_err(refused)?.into()));
+        }
         let stored = self.stored(call.conversation_id());
         let relative = self.relative_of(stored.as_ref());
         let step = call.decide(stored, relative, ConversationCounts::default());

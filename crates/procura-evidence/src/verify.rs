@@ -77,8 +77,10 @@ impl VerifiedPackage {
         section("Proven".to_owned(), &self.summary.proven);
         section("On the bank's word".to_owned(), &self.summary.on_the_banks_word);
         section("Missing".to_owned(), &self.summary.missing);
-        lines
-            .extend([String::new(), format!("Read the {REPORT} inside this zip. No copy of it is checked.")]);
+        lines.extend([
+            String::new(),
+            format!("Read the {REPORT} inside this zip, which has been checked. A copy outside it has not."),
+        ]);
         lines
     }
 }

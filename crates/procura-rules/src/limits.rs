@@ -205,7 +205,8 @@ impl Limits {
 
     /// Reads three limits as a customer has typed them. The error is a sentence for the customer.
     pub(crate) fn typed(payment: &str, day: &str, month: &str, ceiling: Self) -> Result<Self, String> {
-        let read = |typed: &str, ceiling: Money, period: &str| match Money::typed(typed, ceiling.currency()) {
+        let read = |typed: &str, ceiling: Money, period: &str| match Money::written(typed, ceiling.currency())
+        {
             Ok(limit) if limit.minor_units() <= ceiling.minor_units() => Ok(limit),
             Ok(_) => Err(format!("The limit for {period} can be {ceiling} at most.")),
             Err(error) => Err(format!("The limit for {period} {error}.")),

@@ -336,7 +336,7 @@ impl Calls {
     /// Commits an agent's turn in a conversation, and then waits for the events that it asks for.
     async fn take_turn(
         &self,
-        call: ConversationCall<'_>,
+        mut call: ConversationCall<'_>,
         authenticated: &mut AuthenticatedCaller,
     ) -> Result<CallReply, ServiceError> {
         let is_signed_in = call.grant().is_some();
@@ -345,6 +345,16 @@ impl Calls {
             && let Err(refusal) = self.rates.allow_conversation(authenticated.address)
         {
             return self.answer(call.refuse(refusal)).await;
+        }
+        let cached = call.grant().and_then(|grant| self.customers.get(&grant.customer));
+        if let Some(lookup) = call.take_customer(cached) {
+            match self.bank.run(self.store.admit(lookup).await?).await.map(Arc::new) {
+                Ok(profile) => {
+                    self.customers.insert(profile.id().clone(), Arc::clone(&profile));
+                    call.take_customer(Some(profile));
+                }
+                Err(refusal) => return self.answer(call.refuse(refusal)).await,
+            }
         }
         let read = match self.conversations.admit(&call).await? {
             Admission::Accepted(read) => read,

@@ -160,12 +160,12 @@ impl Conversations {
             }
             tx.add_bank_answer(&key, &id);
         }
+        let rules = self.registry.rules();
         if let Some(account) = &update.conversation().account
             && let Some((grant, _)) = tx.grant(&account.grant).await?
         {
-            update.narrow_to(&grant);
+            update.narrow_to(&rules, &grant);
         }
-        let rules = self.registry.rules();
         let now = self.clock.now();
         answer.apply(&rules, who, &mut update).map_err(StaffError::Refused)?;
         if is_person {

@@ -108,6 +108,9 @@ impl Health {
         let mut store = self.store.read().await?;
         let operations = store.unconfirmed_operations(MAX_OPERATIONS).await?;
         let batches = store.unlogged_batches(MAX_UNLOGGED).await?;
+        let [applications, conversations] =
+            [store.unknown_applications().await?, store.waiting_conversations().await?]
+                .map(|count| usize::try_from(count).unwrap_or(0));
         drop(store);
         // A damaged log shows in `unlogged_records`, and is no reason to call the store down.
         let witness_lag = self.witnesses.lag_seconds().await.unwrap_or(i64::MAX);
@@ -123,7 +126,12 @@ impl Health {
         let mut add =
             |name: &str, help: &str, value: usize| gauges.register(name, help, ConstGauge::new(value));
         add("unconfirmed_operations", "Sent to the bank, with no outcome yet", operations.len());
-        add("unknown_operations", "Those of them whose attempt ended with no answer", unknown);
+        add(
+            "unknown_operations",
+            "Those of them, and the applications, whose attempt ended with no answer",
+            unknown + applications,
+        );
+        add("waiting_conversations", "Conversations that wait for a person", conversations);
         add(
             "oldest_unconfirmed_seconds",
             "Since the oldest of them was sent",

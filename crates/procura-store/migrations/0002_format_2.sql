@@ -180,8 +180,11 @@ CREATE TABLE applications (
     status    TEXT NOT NULL,
     signed_at BIGINT NOT NULL,
     due_at    BIGINT,
+    reference TEXT,
     body      TEXT NOT NULL
 );
+CREATE INDEX applications_reference ON applications (reference) WHERE reference IS NOT NULL;
+CREATE INDEX applications_unknown ON applications (signed_at) WHERE status = 'unknown';
 CREATE INDEX applications_person ON applications (person, signed_at);
 CREATE INDEX applications_customer ON applications (customer) WHERE customer IS NOT NULL;
 CREATE INDEX applications_signed ON applications (signed_at);

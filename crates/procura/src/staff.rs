@@ -81,7 +81,10 @@ impl StaffCommand {
                 let totals = &overview.totals;
                 let mut lines = vec![
                     format!("Read-only: {}", if overview.read_only { "ON" } else { "off" }),
-                    format!("Unknown outcomes: {}", totals.unknown + overview.unreadable.len() as u64),
+                    format!(
+                        "Unknown outcomes: {}",
+                        totals.unknown + totals.unknown_applications + overview.unreadable.len() as u64
+                    ),
                 ];
                 if overview.closed {
                     lines.insert(0, "No agent can sign in until you run `procura agents reopen`.".to_owned());
@@ -93,6 +96,12 @@ impl StaffCommand {
                         format!("{id} cannot be read. Look for that id in the bank's own systems.")
                     }),
                 );
+                lines.extend((totals.unknown_applications > 0).then(|| {
+                    format!(
+                        "Applications among them: {}. The back office lists those.",
+                        totals.unknown_applications
+                    )
+                }));
                 lines.push(format!("Overcharged payments: {}", totals.overcharged));
                 lines.extend(overview.overcharged.iter().map(|row| operation_line(rules, row)));
                 lines.extend(rest(
@@ -160,6 +169,8 @@ impl FindArgs {
         );
         lines.extend(found.operations.iter().map(|row| operation_line(rules, row)));
         lines.extend(found.disputes.iter().map(|id| format!("dispute {id}")));
+        lines.extend(found.applications.iter().map(|id| format!("application {id}")));
+        lines.extend(found.conversations.iter().map(|id| format!("conversation {id}")));
         lines.extend(found.is_cut_short.then(|| "There may be more matches than are shown.".to_owned()));
         print_json_or_lines(&found, self.json, &lines, out)?;
         ensure!(!found.is_empty(), "Nothing matches. An id must be exact.");

@@ -2,8 +2,6 @@
 //!
 //! They have no login. The browser that brought their ID gets a cookie, and any other is only asked for that ID.
 
-use std::collections::BTreeMap;
-
 use askama::Template;
 use axum::Router;
 use axum::extract::{FromRequest, FromRequestParts, Path, Request, State};
@@ -11,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use procura_formats::Digest;
+use procura_rules::OperationId;
 use procura_rules::application::{
     ApplicantStep, Application, ApplicationDraft, ApplicationError, DraftEnd, StoredApplication, TypedFields,
     path_of,
@@ -21,7 +20,6 @@ use procura_rules::operation::OperationState;
 use procura_rules::proof::{ApplicantProof, ProofSubject};
 use procura_rules::record::Initiator;
 use procura_rules::text::day;
-use procura_rules::{Name, OperationId};
 use procura_service::applications::ApplicantFailure;
 use procura_service::config::Brand;
 use procura_service::limits::ClientAddress;
@@ -64,8 +62,8 @@ struct DraftPage<'a> {
     proof: Option<ProofForms>,
     /// The challenge and the domain for a new passkey.
     registration: Option<(Digest, &'a str)>,
-    /// What was just typed and refused, and what is wrong with each field.
-    refused: Option<(&'a TypedFields, &'a BTreeMap<Name, String>)>,
+    /// What was just typed and refused, and why.
+    refused: Option<(&'a TypedFields, &'a ApplicationError)>,
 }
 
 impl DraftPage<'_> {
@@ -74,7 +72,8 @@ impl DraftPage<'_> {
     }
 
     fn problem(&self, field: &ApplicantField) -> Option<&String> {
-        self.refused?.1.get(field.name.get())
+        let ApplicationError::Fields(problems) = self.refused?.1 else { return None };
+        problems.get(field.name.get())
     }
 }
 
@@ -205,7 +204,7 @@ async fn render_draft(
     gateway: &Gateway,
     draft: &ApplicationDraft,
     (browser, address): (Option<&BearerSecret>, ClientAddress),
-    refused: Option<(&TypedFields, &BTreeMap<Name, String>)>,
+    refused: Option<(&TypedFields, &ApplicationError)>,
 ) -> Result<Response, ErrorPage> {
     let rules = gateway.rules();
     let path = path_of(&draft.id);
@@ -297,11 +296,12 @@ async fn take_details(
         })
         .collect();
     let offered = gateway.services.applications.offer(&id, &browser.hash(), &typed).await;
-    if let Err(ApplicantFailure::Refused(ApplicationError::Fields(problems))) = &offered
+    // What was typed is shown again, so that it is not lost to a mistake or to the bank's being down.
+    if let Err(ApplicantFailure::Refused(why @ (ApplicationError::Fields(_) | ApplicationError::Refused(_)))) =
+        &offered
         && let StoredApplication::Draft(draft) = find(&gateway, &id).await?
     {
-        let again =
-            render_draft(&gateway, &draft, (Some(&browser), address), Some((&typed, problems))).await?;
+        let again = render_draft(&gateway, &draft, (Some(&browser), address), Some((&typed, why))).await?;
         return Ok((StatusCode::BAD_REQUEST, again).into_response());
     }
     go_on(&id, offered)

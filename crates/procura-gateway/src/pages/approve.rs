@@ -192,7 +192,7 @@ async fn render(
     let dispute = DisputeView::over(gateway, operation).await?;
     let view = OperationView::of(&gateway.rules(), operation, now);
     page(&ApprovePage {
-        would_fail: why_it_would_fail(gateway, operation).await?,
+        would_fail: if bar.is_some() { None } else { why_it_would_fail(gateway, operation).await? },
         bank: gateway.brand(),
         form_token: &session.form_token,
         agent: AgentView::of(&gateway.rules(), operation.agent(), now),

@@ -159,7 +159,7 @@ fn arguments(rules: &Rules, action: &str, form: &Params) -> Result<Value, String
         ("ends_on", json!(day("ends_on")?)),
     ];
     for (name, label) in LIMITS {
-        let limit = typed(name).map(|typed| Money::typed(typed, currency)).transpose();
+        let limit = typed(name).map(|typed| Money::written(typed, currency)).transpose();
         arguments.push((
             name,
             json!(limit.map_err(|error| format!("The limit “{label}” {error}."))?.map(Money::decimal)),

@@ -55,6 +55,8 @@ pub(crate) enum DeploymentKind {
     Disk(StoreKind),
     /// A store with no customers yet, for one grant with very many records.
     LongChain(StoreKind),
+    /// The sandbox as it comes, with its catalog and its bank. PostgreSQL is behind a relay.
+    Presets(StoreKind),
     /// A large store, with this many grants for each that is in use, and ten records to a grant.
     Filled(usize),
 }
@@ -78,13 +80,13 @@ impl DeploymentKind {
     fn store(self) -> StoreKind {
         match self {
             Self::Postgres | Self::Relayed | Self::SlowSigner => StoreKind::Postgres,
-            Self::Disk(store) | Self::LongChain(store) => store,
+            Self::Disk(store) | Self::LongChain(store) | Self::Presets(store) => store,
             _ => StoreKind::Sqlite,
         }
     }
 
     fn is_relayed(self) -> bool {
-        matches!(self, Self::Relayed | Self::SlowSigner)
+        matches!(self, Self::Relayed | Self::SlowSigner | Self::Presets(StoreKind::Postgres))
     }
 
     fn has_mandates(self) -> bool {
@@ -95,7 +97,7 @@ impl DeploymentKind {
         match self {
             Self::Relayed | Self::SlowSigner => CUSTOMERS_BEHIND_RELAY,
             Self::Disk(_) => CUSTOMERS_ON_DISK,
-            Self::LongChain(_) => 0,
+            Self::LongChain(_) | Self::Presets(_) => 0,
             _ => usize::MAX,
         }
     }
@@ -194,7 +196,9 @@ impl Deployment {
         })
         .await?;
         sandbox.release_port();
-        configure(&sandbox.config_path(), setup.upstream)?;
+        if !matches!(kind, DeploymentKind::Presets(_)) {
+            configure(&sandbox.config_path(), setup.upstream)?;
+        }
         let port = url::Url::parse(&sandbox.url)?.port().context("the gateway has no port")?;
         let agent = AgentIdentity { client_id, key, audience: sandbox.url.clone() };
 

@@ -19,6 +19,7 @@ mod fill;
 mod load;
 mod long_chain;
 mod migration;
+mod newcomers;
 mod peers;
 mod postgres;
 mod server;
@@ -119,6 +120,9 @@ async fn measure(bench: &mut Bench, args: &BenchArgs) -> Result<()> {
             print(timings::of_requests(&mut chain).await?);
             print(timings::of_commands(&chain).await?);
         }
+    }
+    for store in stores.into_iter().filter(|_| args.wants(BenchTarget::Newcomers)) {
+        print(newcomers::measure(&bench.setup, store, args.records).await?);
     }
     for store in stores.into_iter().filter(|_| args.wants(BenchTarget::Migration)) {
         print(migration::measure(&bench.setup, store, args.records).await?);

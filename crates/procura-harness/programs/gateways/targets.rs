@@ -37,6 +37,8 @@ pub(crate) enum BenchTarget {
     Package,
     /// Times with no target: pages, consent, backup and restore, beside that same grant
     Timings,
+    /// Times with no target: applications and conversations, on SQLite and with PostgreSQL 2 ms away
+    Newcomers,
     /// The time that a store of format 1 takes to migrate, on each database
     Migration,
 }

@@ -103,7 +103,7 @@ pub(crate) async fn of_commands(chain: &LongChain<'_>) -> Result<Vec<Verdict>> {
 }
 
 /// `work` is given the number of its run.
-async fn time(what: &str, mut work: impl AsyncFnMut(usize) -> Result<()>) -> Result<Verdict> {
+pub(crate) async fn time(what: &str, mut work: impl AsyncFnMut(usize) -> Result<()>) -> Result<Verdict> {
     let mut times = Vec::new();
     for run in 0..RUNS {
         let start = Instant::now();

@@ -108,9 +108,9 @@ pub enum ApplicationError {
     /// The passkey's answer is not sound.
     #[error("Your device's answer was not sound: {0}.")]
     Passkey(#[from] WebAuthnError),
-    /// They have sent the same application in the last 24 hours.
+    /// They have one of this kind that is undecided, or sent the same in the last 24 hours.
     #[error(
-        "We already have this application from you, so this one was not sent. If you want a second, contact us."
+        "We already have an application like this from you, so this one was not sent. If you want a second, contact us."
     )]
     Duplicate,
     /// They have sent as many as the bank takes in 24 hours.
@@ -257,7 +257,10 @@ impl ApplicationDraft {
                 is_again: self.applicant.is_some(),
             });
         };
-        Ok(match visit.offer.as_ref().filter(|offer| offer.is_open(now)) {
+        // Terms that the bank has since reworded are not signed.
+        let is_current =
+            |offer: &&ApplicationOffer| offer.is_open(now) && offer.claims.terms == *form.terms.get();
+        Ok(match visit.offer.as_ref().filter(is_current) {
             Some(offer) => ApplicantStep::Sign { offer, passkey: visit.passkey.as_ref() },
             None => ApplicantStep::Details {
                 person: &visit.proof.identification.person,

@@ -67,6 +67,8 @@ pub struct Application {
     attempts: u32,
     /// How many of those may have reached the bank.
     arrivals: u32,
+    /// Until when the latest attempt may still be answered.
+    sending_until: Option<Timestamp>,
     /// How often it has come due, which sets the next pause.
     rounds: u32,
 }
@@ -85,7 +87,7 @@ pub struct Submission<'r> {
     pub attempt: Cleared<WriteAttempt<'r>>,
 }
 
-/// Which of a person's applications count against their next: those of the last 24 hours.
+/// Which of a person's applications count against their next: those of the last 24 hours, and older ones that are undecided.
 #[derive(Clone, Copy, Debug)]
 pub struct EarlierApplication {
     /// The keyed hash of the person.
@@ -100,7 +102,7 @@ impl ApplicationDraft {
         let person = self.visit.as_ref()?.proof.identification.person.folded();
         // The seal key's first version is used, so that the hash stays the same through a rotation.
         let person = Digest::of(rules.seal.derive(Timestamp::MIN, &["applicant", &person]));
-        Some(EarlierApplication { person, since: now - DAY })
+        Some(EarlierApplication { person, since: now - FOLLOWED_FOR })
     }
 
     /// Verifies the applicant's signature over the terms, and clears the first attempt.
@@ -125,14 +127,17 @@ impl ApplicationDraft {
         if self.session.as_ref().is_some_and(|it| rules.blocks(&it.client, it.client.host().as_deref())) {
             return Err(Refusal::new(Code::AgentNotAllowed, "The bank has blocked this agent.").into());
         }
-        // A link that is signed twice, or an agent that repeats its call, must not open two accounts.
-        let has_failed = |other: &Application| matches!(other.state, OperationState::Failed(_));
-        if earlier.iter().any(|other| other.fingerprint == self.fingerprint && !has_failed(other)) {
+        // A link that is signed twice, or an agent that repeats or rewords its call, must not open two accounts.
+        let earlier = earlier.iter().filter(|other| other.action == self.action);
+        let recent = earlier.clone().filter(|other| other.signed_at > now - DAY);
+        let is_same =
+            |other: &Application| other.fingerprint == self.fingerprint && other.receipt().is_some();
+        if earlier.clone().any(|other| !other.is_final()) || recent.clone().any(is_same) {
             return Err(ApplicationError::Duplicate);
         }
         // Failed ones count too, or a stolen credential could be tried with one tax number after another.
         let limit = action.daily_limit.map_or(DEFAULT_DAILY_LIMIT, Into::into);
-        if earlier.iter().filter(|other| other.action == self.action).count() >= limit as usize {
+        if recent.count() >= limit as usize {
             return Err(ApplicationError::TooMany);
         }
 
@@ -158,6 +163,7 @@ impl ApplicationDraft {
             key_remembered_until: remembers_key.map(|period| now + period.0.min(DAY) - rules.bank_timeout),
             attempts: 0,
             arrivals: 0,
+            sending_until: None,
             rounds: 0,
         };
         let signed = SignedApplication {
@@ -210,7 +216,7 @@ impl Application {
 
     /// Whether the bank has said its last word.
     pub fn is_final(&self) -> bool {
-        self.is_answered() && self.receipt().is_none_or(|it| it.settlement != Some(SettlementState::Pending))
+        self.is_answered() && self.receipt().is_none_or(|it| it.settlement == Some(SettlementState::Settled))
     }
 
     /// Whether it was signed in the browser whose cookie has this hash. Only that browser is shown the bank's reply.
@@ -230,6 +236,7 @@ impl Application {
             self.state = OperationState::Performing;
         }
         self.due_at = Some(now + rules.bank_timeout + LEASE_MARGIN);
+        self.sending_until = self.due_at;
         let template = rules.catalog.action(self.action.as_str()).map(|(_, action)| &action.request);
         let event = Event::Attempt {
             operation: self.id.clone(),
@@ -286,6 +293,7 @@ impl Application {
             keys: vec![self.id.to_string()],
             was_resent: self.arrivals > 1,
             expects_no_row: false,
+            is_shown_to_agent: false,
             trackings: vec![Tracking { format, find: Some(today.kept.clone()) }],
             today: Some(today),
         };
@@ -313,8 +321,13 @@ impl Application {
 
     /// Takes in the bank's reply to an attempt, and returns the record of any change.
     pub fn take_reply(&mut self, update: BankUpdate, now: Timestamp) -> Option<RecordEntry> {
+        self.sending_until = None;
+        // What the bank has done counts for more than what staff could find.
+        let overrules_staff =
+            matches!((&self.state, &update.outcome), (OperationState::Failed(_), BankOutcome::Accepted(_)));
+        self.is_settled_by_staff &= !overrules_staff;
         let state = match update.outcome {
-            _ if self.is_answered() => return None,
+            _ if self.is_answered() && !overrules_staff => return None,
             BankOutcome::Refused(why) if why.code == Code::BankUnavailable => {
                 self.arrivals = self.arrivals.saturating_sub(1);
                 match self.state {
@@ -340,6 +353,7 @@ impl Application {
         // A bank may turn a second attempt down because it has carried out the first.
         let can_fail = self.arrivals <= 1 || self.receipt().is_some();
         match outcome {
+            BankOutcome::Accepted(found) if found.is_returned() => Some(turned_down()),
             BankOutcome::Accepted(found) => Some(OperationState::Performed(match self.receipt() {
                 // A look-up's row may have less than the reply had.
                 Some(known) => {
@@ -365,7 +379,8 @@ impl Application {
         customer: Option<CustomerId>,
         now: Timestamp,
     ) -> Result<Vec<RecordEntry>, &'static str> {
-        if matches!(self.state, OperationState::Approved | OperationState::Performing) {
+        let is_being_sent = self.sending_until.is_some_and(|until| now < until);
+        if is_being_sent || matches!(self.state, OperationState::Approved | OperationState::Performing) {
             return Err("That application is on its way to the bank's API. Look again in a minute.");
         }
         let settled = Some(SettlementState::Settled);

@@ -83,19 +83,21 @@ impl BankAnswer {
         let says = self.text.as_ref().is_some_and(|text| !text.trim().is_empty()) || self.data.is_some();
         let does =
             says || self.needs_scope.is_some() || self.ask_for_user.is_some() || self.hand_to.is_some();
-        if !does && !self.close {
+        if !does && !self.close && !self.more {
             return Err("`text`: write something.".to_owned());
         }
         let most = if conversation.account.is_some() { MAX_EVENTS } else { MAX_SIGNED_OUT_EVENTS / 2 };
         if does && conversation.length >= most {
             return Err("That conversation is as long as one can be. It can only be closed.".to_owned());
         }
-        // An agent that asked for a person is told why none comes (PAP 8.9).
+        // An agent that asked for a person is told why none comes (PAP 8.9). And the assistant hears only of later
+        // messages, so one that is still unanswered would be lost.
         if self.hand_to == Some(Responder::Assistant)
-            && conversation.state.handoff == Handoff::Pending
+            && conversation.waits_for_person_since().is_some()
             && !says
         {
-            return Err("`text`: say why no person is coming.".to_owned());
+            return Err("`text`: the agent is waiting for a person, so answer it or say why none is coming."
+                .to_owned());
         }
 
         if says {
@@ -204,8 +206,8 @@ impl BankAnswer {
     /// The assistant is working until it has taken the agent's latest message into account (PAP 8.7).
     fn settle_reply(&self, update: &mut ConversationUpdate, has_spoken: bool) {
         let main = &mut update.main;
-        let latest = main.conversation.latest_message.as_ref().map(|(id, _)| id);
-        let is_behind = self.as_of_request.as_ref().zip(latest).is_some_and(|(seen, latest)| seen != latest);
+        let is_behind =
+            self.as_of_request.as_ref().is_some_and(|seen| main.conversation.earlier_messages.contains(seen));
         let is_assistants = main.conversation.state.responder == AuthorType::Agent;
         if is_assistants && (self.more || is_behind && main.conversation.reply_due.is_some()) {
             return main.await_assistant();

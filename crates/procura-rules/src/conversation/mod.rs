@@ -30,7 +30,7 @@ use crate::grant::Grant;
 use crate::limits::{DAY, MONTH};
 use crate::session::PapSession;
 use crate::token::AccessTokenWithGrant;
-use crate::{AccountId, Code, ConversationId, CustomerId, GrantId, Refusal, Scopes};
+use crate::{AccountId, Code, ConversationId, CustomerId, GrantId, Refusal, Rules, Scopes};
 
 /// How long the bank's assistant has to reply before a person is asked for.
 const REPLY_WITHIN: SignedDuration = SignedDuration::from_secs(60);
@@ -72,6 +72,8 @@ pub struct Conversation {
     awaits_greeting: bool,
     /// The id and the event of the agent's latest message that said something.
     latest_message: Option<(String, u32)>,
+    /// The ids of the few before that. A reply as of one of these has not seen the latest.
+    earlier_messages: Vec<String>,
     /// The scopes that the bank's replies drew on, and that a reader must therefore hold.
     drawn_on: Scopes,
     /// The accounts that those replies may have told of.
@@ -123,6 +125,7 @@ impl Conversation {
             reply_due: None,
             awaits_greeting: false,
             latest_message: None,
+            earlier_messages: Vec::new(),
             drawn_on: Scopes::default(),
             told_of: BTreeSet::new(),
             invitations: BTreeMap::new(),
@@ -131,11 +134,11 @@ impl Conversation {
         }
     }
 
-    /// Takes away what the customer has taken from `grant` since the agent last called, so that the bank's side is never
+    /// Takes away what the customer or the bank has taken from `grant` since the agent last called, so that the bank's side is never
     /// told that it may say more than it may.
-    pub fn narrow_to(&mut self, grant: &Grant) {
+    pub fn narrow_to(&mut self, rules: &Rules, grant: &Grant, now: Timestamp) {
         if let Some(account) = self.account.as_mut().filter(|account| account.grant == grant.id) {
-            account.scopes.retain_those_in(&grant.scopes);
+            account.scopes = rules.usable_scopes(grant, &account.scopes, now);
             account.accounts.retain(|id| grant.accounts.contains_key(id));
         }
     }
@@ -147,18 +150,14 @@ impl Conversation {
 
     /// Whether the bank is still replying (PAP 8.7).
     pub fn is_working(&self) -> bool {
-        self.reply_due.is_some() || self.awaits_greeting
+        self.reply_due.is_some() || self.awaits_greeting && self.state.handoff == Handoff::Pending
     }
 
     /// Since when it has waited for a person: to join, or to reply.
     pub fn waits_for_person_since(&self) -> Option<Timestamp> {
-        match self.state {
-            ConversationState { handoff: Handoff::Pending, .. } => {
-                self.unanswered_since.or(Some(self.updated_at))
-            }
-            ConversationState { responder: AuthorType::Human, .. } => self.unanswered_since,
-            _ => None,
-        }
+        let is_for_person =
+            self.state.handoff == Handoff::Pending || self.state.responder == AuthorType::Human;
+        self.unanswered_since.filter(|_| is_for_person)
     }
 
     /// When the gateway next acts on it unasked, to fetch a person or to close it.
@@ -185,8 +184,10 @@ impl Conversation {
     /// Refuses any caller but its owner (PAP 8.2), and an owner whose token lacks a scope that a reply drew on (8.11).
     pub(crate) fn check_caller(
         &self,
+        rules: &Rules,
         session: Option<&PapSession>,
         access: Option<&AccessTokenWithGrant>,
+        now: Timestamp,
     ) -> Result<(), Refusal> {
         if self.session.as_ref().is_some_and(|own| !own.has_user_of(session)) {
             return Err(not_found());
@@ -203,6 +204,7 @@ impl Conversation {
                         now. Start a new conversation.";
             return Err(Refusal::new(Code::ConversationNotFound, text));
         }
+        self.drawn_on.iter().try_for_each(|scope| rules.check_offered(&access.grant, scope, now))?;
         let missing = self.drawn_on.without(&access.scopes());
         if missing.is_empty() {
             return Ok(());

@@ -26,6 +26,7 @@ const CUES: &[&str] = &[
     "cvc",
     "token",
     "authenticator",
+    "verification",
 ];
 const NOT_SECRET: &[&str] = &[
     "zip",
@@ -85,7 +86,14 @@ pub(super) fn check_text(text: &str) -> Result<(), String> {
 pub(super) fn check_members(members: &Map<String, Value>) -> Result<(), String> {
     fn check(name: &str, value: &Value) -> Result<(), String> {
         match value {
-            Value::Object(members) => check_text(name).and_then(|()| check_members(members)),
+            Value::Object(members) => {
+                check_text(name)?;
+                let outer = Some(name).filter(|name| cues(&words(name)).next().is_some());
+                members.iter().try_for_each(|(inner, value)| {
+                    let inner = split_at_capitals(inner);
+                    check_text(&inner).and_then(|()| check(outer.unwrap_or(&inner), value))
+                })
+            }
             Value::Array(items) => {
                 check_text(name).and_then(|()| items.iter().try_for_each(|it| check(name, it)))
             }
@@ -96,7 +104,7 @@ pub(super) fn check_members(members: &Map<String, Value>) -> Result<(), String> 
     members.iter().try_for_each(|(name, value)| check(&split_at_capitals(name), value))
 }
 
-/// Turns `otpCode` into `otp Code`. A name that is itself a token stays whole.
+/// `smsCode` becomes `sms Code`. A name that is itself a token stays whole, so that it is seen.
 fn split_at_capitals(name: &str) -> String {
     if has_token(name) {
         return name.to_owned();
@@ -135,19 +143,27 @@ fn has_token(text: &str) -> bool {
 fn words(text: &str) -> Vec<String> {
     let is_part = |c: char| c.is_alphanumeric() || "$€£.,/-".contains(c);
     let mut words: Vec<String> = Vec::new();
+    // These are the signs that people put inside a password.
+    let text = text.replace(['@', '!', '#', '%', '&', '*', '+'], "");
     for run in text.split(|c| !is_part(c)).map(|run| run.trim_matches(['.', ',', '/', '-'])) {
         let is_figure = !run.contains(char::is_alphabetic) && run.matches('-').count() != 1;
         let parts = run.split(|c| !is_figure && ".,/-".contains(c)).filter(|part| !part.is_empty());
-        for part in parts.map(str::to_lowercase) {
-            match words.last_mut() {
-                Some(last) if matches!((digits(last), digits(&part)), (3, 3) | (4, 4) | (1..=7, 1)) => {
-                    last.push_str(&part);
-                }
-                _ => words.push(part),
-            }
-        }
+        words.extend(parts.map(str::to_lowercase));
     }
-    words
+    // A code is written in two halves, or digit by digit. A third group makes it a telephone number.
+    let join = |groups: &[String]| match groups.iter().map(|group| digits(group)).collect::<Vec<_>>()[..] {
+        [3, 3] | [4, 4] | [1, 1, 1, 1, ..] => vec![groups.concat()],
+        _ => groups.to_vec(),
+    };
+    words.chunk_by(|one, next| digits(one) > 0 && digits(next) > 0).flat_map(join).collect()
+}
+
+/// The places of the words that announce a secret.
+fn cues(words: &[String]) -> impl Iterator<Item = usize> {
+    let before = std::iter::once("").chain(words.iter().map(String::as_str));
+    let is_cue =
+        |(word, before): (&String, &str)| CUES.contains(&word.as_str()) && !NOT_SECRET.contains(&before);
+    words.iter().zip(before).enumerate().filter(move |(_, pair)| is_cue(*pair)).map(|(at, _)| at)
 }
 
 /// How many digits the word has, or zero if it has anything else.
@@ -166,9 +182,7 @@ fn has_code(words: &[String]) -> bool {
     if words.len() == 1 && is_long_code(0) {
         return true;
     }
-    let mut cues =
-        (0..words.len()).filter(|at| CUES.contains(&word(*at)) && !NOT_SECRET.contains(&before(*at)));
-    cues.any(|cue| {
+    cues(words).any(|cue| {
         let next = (cue + 1..=cue + REACH).map(word).find(|word| !FILLERS.contains(word)).unwrap_or_default();
         let least = if matches!(word(cue), "cvv" | "cvc") { 3 } else { 4 };
         let is_short_code = next.chars().count() >= least
@@ -199,6 +213,8 @@ mod tests {
             "PIN 0042",
             "the CVV is 123",
             "my password is hunter2",
+            "my password is P@ssw0rd123",
+            "The verification number is 482913",
             "The sign-in code is K7QX9M",
             "Use procura_secret_abc",
             "Bearer eyJhbGciOiJFUzI1NiIsInR5cCI6IkpXVCJ9.e30.c2ln",
@@ -223,6 +239,8 @@ mod tests {
             "The IBAN is DE89370400440532013000, and the id 3f2504e0-4f89-41d3-9a0c-0305e82c3301",
             "See https://bank.example/help/How-To-Dispute-A-Card-Payment-In-2027-Or-Later",
             "1500",
+            "To reset your password call (212) 555 0100",
+            "To reset your PIN, call 020 7946 0958.",
         ] {
             assert_eq!(check_text(text), Ok(()), "{text}");
         }
@@ -233,6 +251,8 @@ mod tests {
         let check = |data: Value| check_members(data.as_object().unwrap()).is_ok();
         assert!(!check(json!({ "otp": 482913 })));
         assert!(!check(json!({ "login": { "smsCode": "4821" } })));
+        assert!(!check(json!({ "otp": { "value": "482913" } })));
+        assert!(!check(json!({ "password": { "new": "hunter2" } })));
         assert!(!check(json!({ "backup_codes": ["48291300"] })));
         assert!(!check(json!({ "procura_secret_abc": [] })));
         assert!(check(json!({ "zip_code": "94107", "amount": 125000, "year": 2027 })));

@@ -8,6 +8,7 @@ use super::{
     AuthorType, Conversation, ConversationEvent, ConversationState, EventKind, Handoff, Post, REPLY_WITHIN,
     UsedAccount,
 };
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::session::PapSession;
 use crate::token::AccessTokenWithGrant;
@@ -17,6 +18,8 @@ use crate::{Code, Refusal, Rules};
 /// start one, so they are smaller before a sign-in.
 const SIGNED_OUT_ROOM: (u32, usize) = (50, 64 << 10);
 const SIGNED_IN_ROOM: (u32, usize) = (500, 1 << 20);
+/// An assistant that has fallen further behind than this is taken to have seen the latest message.
+const EARLIER_MESSAGES_KEPT: usize = 8;
 
 /// A conversation as the store has it.
 #[derive(Clone, Debug)]
@@ -81,6 +84,9 @@ impl ChangedConversation {
     pub(super) fn set_state(&mut self, handoff: Handoff, responder: AuthorType) {
         let state = ConversationState { handoff, responder, ..self.conversation.state };
         if state != self.conversation.state {
+            // Its place in the staff's queue is from when it began to wait, however often the agent writes meanwhile.
+            let waited = self.conversation.unanswered_since.unwrap_or(self.now);
+            self.conversation.unanswered_since = (handoff == Handoff::Pending).then_some(waited);
             self.conversation.state = state;
             self.push(EventKind::State(state));
         }
@@ -161,29 +167,32 @@ impl ConversationUpdate {
     }
 
     /// See [`Conversation::narrow_to`].
-    pub fn narrow_to(&mut self, grant: &Grant) {
-        self.main.conversation.narrow_to(grant);
+    pub fn narrow_to(&mut self, rules: &Rules, grant: &Grant) {
+        self.main.conversation.narrow_to(rules, grant, self.main.now);
     }
 
     /// Notes who is calling. A signed-in request makes the conversation that account's (PAP 8.2).
     pub(crate) fn continue_as(
         &mut self,
+        rules: &Rules,
         session: Option<&PapSession>,
-        access: Option<&AccessTokenWithGrant>,
+        signed_in: Option<(&AccessTokenWithGrant, &CustomerProfile)>,
     ) {
-        for ChangedConversation { conversation, .. } in self.relative.iter_mut().chain([&mut self.main]) {
+        for ChangedConversation { conversation, now, .. } in self.relative.iter_mut().chain([&mut self.main])
+        {
             // One that has ended with its grant stays as it was, whichever later sign-in reads it.
             if conversation.state.closed && conversation.account.is_some() {
                 continue;
             }
             conversation.session = session.cloned().or(conversation.session.take());
-            if let Some(access) = access {
+            if let Some((access, customer)) = signed_in {
+                let is_open = |id: &&_| customer.accounts().contains_key(*id);
                 conversation.account = Some(UsedAccount {
                     customer: access.grant.customer.clone(),
                     grant: access.grant.id.clone(),
                     agent: access.grant.agent.clone(),
-                    scopes: access.scopes(),
-                    accounts: access.grant.accounts.keys().cloned().collect(),
+                    scopes: rules.usable_scopes(&access.grant, &access.scopes(), *now),
+                    accounts: access.grant.accounts.keys().filter(is_open).cloned().collect(),
                 });
             }
         }
@@ -285,7 +294,11 @@ impl ConversationUpdate {
         let asks = message.has_content().then(|| message.id.clone());
         self.main.push(EventKind::Message { message: Box::new(message) });
         if let Some(id) = asks {
-            self.main.conversation.latest_message = Some((id, self.main.conversation.length));
+            let conversation = &mut self.main.conversation;
+            if let Some((earlier, _)) = conversation.latest_message.replace((id, conversation.length)) {
+                conversation.earlier_messages.insert(0, earlier);
+                conversation.earlier_messages.truncate(EARLIER_MESSAGES_KEPT);
+            }
             self.call_for_reply();
         }
         Ok(())

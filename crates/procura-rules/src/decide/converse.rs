@@ -1,19 +1,23 @@
 //! The decision on a request about a conversation, whether it came to PAP's endpoints or as a tool call.
 
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use procura_formats::Digest;
 
 use super::{Answer, CallRecordBuilder, CallResult, Caller, Decision};
+use crate::bank::CustomerLookup;
 use crate::catalog::MESSAGE_BANK;
 use crate::conversation::{
     AcceptedRequest, Conversation, ConversationEvent, ConversationRead, ConversationRequest,
     ConversationUpdate, StoredConversation, Target, not_found,
 };
+use crate::customer::CustomerProfile;
 use crate::grant::Grant;
 use crate::record::RecordEntry;
 use crate::session::{self, PapSession};
 use crate::token::AccessTokenWithGrant;
-use crate::{Channel, Code, ConversationId, Refusal, Rules};
+use crate::{Channel, Cleared, Code, ConversationId, Refusal, Rules};
 
 /// How many conversations one grant may have open, and may start in 24 hours.
 const OPEN_A_GRANT: u64 = 10;
@@ -26,6 +30,8 @@ pub struct ConversationCall<'r> {
     request: ConversationRequest,
     session: Option<PapSession>,
     access: Option<AccessTokenWithGrant>,
+    /// The bank's view of the customer, without which a signed-in request is not taken.
+    customer: Option<Arc<CustomerProfile>>,
     recorder: CallRecordBuilder,
     /// The request as it was accepted before, if this is a retry.
     earlier: Option<AcceptedRequest>,
@@ -88,6 +94,7 @@ impl<'r> ConversationCall<'r> {
             session,
             access: access.cloned(),
             recorder: recorder.clone(),
+            customer: None,
             earlier: None,
         };
         Decision::Converse(Box::new(call))
@@ -96,6 +103,18 @@ impl<'r> ConversationCall<'r> {
     /// The caller's grant, unless they are signed out.
     pub fn grant(&self) -> Option<&Grant> {
         self.access.as_ref().map(|access| &*access.grant)
+    }
+
+    /// Takes the bank's latest view of the customer. Returns the look-up to make if the caller is signed in and that view
+    /// is too old, as it would be for a read: a conversation can tell of accounts too.
+    pub fn take_customer(
+        &mut self,
+        known: Option<Arc<CustomerProfile>>,
+    ) -> Option<Cleared<CustomerLookup<'r>>> {
+        let id = &self.access.as_ref()?.grant.customer;
+        let now = self.recorder.now;
+        self.customer = known.filter(|known| known.id() == id && known.is_fresh(now));
+        self.customer.is_none().then(|| CustomerLookup::clear(self.rules, id, now))
     }
 
     /// The key under which this request is remembered. Its id is unique for the user (PAP 8.3). A caller who has neither
@@ -161,7 +180,7 @@ impl<'r> ConversationCall<'r> {
     }
 
     fn check_caller(&self, conversation: &Conversation) -> Result<(), Refusal> {
-        conversation.check_caller(self.session.as_ref(), self.access.as_ref())
+        conversation.check_caller(self.rules, self.session.as_ref(), self.access.as_ref(), self.recorder.now)
     }
 
     /// Decides the request. `stored` is the conversation of [`Self::conversation_id`], and `relative` the one that
@@ -196,7 +215,9 @@ impl<'r> ConversationCall<'r> {
             let text = "That id was used for another request. Give each request an id of its own.";
             return Err(Refusal::new(Code::RequestIdConflict, text));
         }
-        update.continue_as(self.session.as_ref(), self.access.as_ref());
+        let customer = || self.customer.as_deref().ok_or_else(Refusal::unavailable);
+        let signed_in = self.access.as_ref().map(|access| customer().map(|customer| (access, customer)));
+        update.continue_as(rules, self.session.as_ref(), signed_in.transpose()?);
         if let Target::Direct { invitation, .. } = &request.target {
             update.open_direct(invitation.as_deref())?;
         }
@@ -250,7 +271,7 @@ impl ConversationRead {
     ) -> Result<CallResult, Refusal> {
         let access = caller.check(rules, channel, now)?;
         let conversation = conversation.ok_or_else(not_found)?;
-        conversation.check_caller(caller.session.as_ref(), access)?;
+        conversation.check_caller(rules, caller.session.as_ref(), access, now)?;
         self.page(conversation, events).map(CallResult::Conversation)
     }
 }

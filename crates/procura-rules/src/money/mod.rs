@@ -106,9 +106,9 @@ impl Money {
         Self::positive(&text.replacen(',', "", commas), currency)
     }
 
-    /// Parses a positive amount as a model writes it: as [`Self::typed`] does, and with the currency's own sign or code
+    /// Parses a positive amount as a model or a form has it: as [`Self::typed`] does, and with the currency's own sign or code
     /// on either side. Another currency's makes it unreadable.
-    pub(crate) fn written(text: &str, currency: Currency) -> Result<Self, AmountError> {
+    pub fn written(text: &str, currency: Currency) -> Result<Self, AmountError> {
         let start = text.find(|c: char| c.is_ascii_digit() || ".-".contains(c)).unwrap_or_default();
         let end = text.rfind(|c: char| c.is_ascii_digit()).map_or(0, |last| last + 1);
         let (Some(before), Some(number), Some(after)) =

@@ -56,6 +56,7 @@ impl Operation {
             .collect();
         (!trackings.is_empty()).then(|| {
             let lookup = StatusLookup {
+                is_shown_to_agent: true,
                 operation: self.id.clone(),
                 action: self.action.clone(),
                 reference: reference.map(str::to_owned),

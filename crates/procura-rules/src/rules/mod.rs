@@ -153,6 +153,15 @@ impl Rules {
         Err(Refusal::new(Code::AgentNotAllowed, text))
     }
 
+    /// Those of `held` that the grant still has, and that the bank offers to its agent.
+    pub(crate) fn usable_scopes(&self, grant: &Grant, held: &Scopes, now: Timestamp) -> Scopes {
+        let offered = self.grantable_scopes(&grant.agent, now);
+        held.iter()
+            .filter(|scope| grant.scopes.contains(scope) && offered.has(scope, &self.catalog))
+            .cloned()
+            .collect()
+    }
+
     /// Checks that the bank offers `scope` to the agent and that the token `held` it.
     pub(crate) fn check_scope(
         &self,

@@ -101,7 +101,7 @@ fn explain(message: &str) -> (String, String) {
                     .to_owned()
             }
             "u32" | "usize" => "Write a whole number".to_owned(),
-            "a nonzero u32" => "Write a whole number above zero".to_owned(),
+            wanted if wanted.starts_with("a nonzero ") => "Write a whole number above zero".to_owned(),
             "a sequence" => "Write a list, in square brackets".to_owned(),
             _ => format!("Write {expected} here"),
         };

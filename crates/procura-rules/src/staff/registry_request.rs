@@ -140,6 +140,6 @@ impl RegistryRequest {
 }
 
 fn limit(rules: &Rules, typed: Option<String>, period: &str) -> Result<Option<Money>, String> {
-    let read = typed.map(|typed| Money::typed(&typed, rules.catalog.currency())).transpose();
+    let read = typed.map(|typed| Money::written(&typed, rules.catalog.currency())).transpose();
     read.map_err(|error| format!("The limit for {period} {error}."))
 }

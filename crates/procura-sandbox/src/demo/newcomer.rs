@@ -14,17 +14,10 @@ use serde_json::{Value, json};
 use super::Demo;
 use crate::agent::{GatewayReply, SandboxAgent};
 use crate::browser::Browser;
-use crate::wallet::CredentialHolder;
+use crate::wallet::{CredentialHolder, NEWCOMERS_DETAILS};
 
 const NEWCOMER: &str = "newcomer-1";
 const APPLY: &str = "apply_for_account";
-const TYPED: [(&str, &str); 5] = [
-    ("tax_number", "987-65-4320"),
-    ("street", "4 Sandbox Street"),
-    ("city", "Sandbox"),
-    ("state", "NY"),
-    ("zip", "10004"),
-];
 
 impl<W: Write> Demo<'_, W> {
     pub(super) async fn newcomer(&mut self, gateway: &Gateway) -> Result<()> {
@@ -89,7 +82,7 @@ impl<W: Write> Demo<'_, W> {
         ensure!(refused.status == 403, "somebody else's ID was taken: {}", refused.text());
         self.print_line("Somebody else who has the link, with a valid ID of their own: refused.")?;
         let browser = Browser::new(self.sandbox, "")?;
-        let terms = browser.fill_in_application(url, NEWCOMER, &TYPED).await?;
+        let terms = browser.fill_in_application(url, NEWCOMER, &NEWCOMERS_DETAILS).await?;
         browser.press(&terms, "Sign and apply").await?;
         self.print_line(
             "The applicant shows their ID, types their tax number and address, and signs with a new passkey.",

@@ -54,7 +54,7 @@ struct LoginPage<'a> {
 
 impl LoginPage<'_> {
     /// The most buttons that are shown without being folded away.
-    const MAX_UNFOLDED: usize = 4;
+    const MAX_UNFOLDED: usize = 6;
     /// The sandbox's own customers, who come first.
     const FEATURED: usize = 3;
 

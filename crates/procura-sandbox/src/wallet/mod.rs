@@ -35,6 +35,15 @@ const HOLDERS: [(&str, &str, &str); 5] = [
     ("newcomer-2", "Five", "1990-05-05"),
 ];
 
+/// What a newcomer types into an application. Tax numbers in this range are set aside for examples.
+pub const NEWCOMERS_DETAILS: [(&str, &str); 5] = [
+    ("tax_number", "987-65-4320"),
+    ("street", "4 Quince Street"),
+    ("city", "Albany"),
+    ("state", "NY"),
+    ("zip", "12207"),
+];
+
 /// The person whom a credential describes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CredentialHolder {

@@ -67,6 +67,9 @@ impl Applications {
             let update = self.bank.run(self.store.admit(lookup).await?).await;
             self.change(id, |application| application.take_finding(update.clone(), self.clock.now())).await?;
         }
+        // No commit of an application's confirms the registry, which may have paused all changes meanwhile.
+        self.registry.refresh().await?;
+        let rules = &*self.registry.rules();
         let lease = application.due_at;
         let send_again = |round| async move {
             let mut tx = self.begin(round).await?;

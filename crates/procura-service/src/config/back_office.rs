@@ -102,7 +102,7 @@ impl BackOfficeConfig {
             review.report(
                 roles,
                 "nobody could sign in",
-                "List the groups for `viewer`, `disputes` or `administrator`",
+                "List the groups for `viewer`, `support`, `disputes` or `administrator`",
             );
         }
     }

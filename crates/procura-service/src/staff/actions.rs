@@ -183,7 +183,7 @@ impl StaffActions {
                 return self.dispute_done(self.disputes.correct(&who, &correction).await?).await;
             }
             StaffRequest::CreditDispute { dispute, amount, date } => {
-                let amount = Money::typed(&amount, self.registry.catalog().currency())
+                let amount = Money::written(&amount, self.registry.catalog().currency())
                     .map_err(|error| StaffError::Refused(format!("`amount`: the amount {error}.")))?;
                 let step = DisputeStep::Credited(ProvisionalCredit {
                     on: date.unwrap_or_else(|| self.today()),

@@ -3,16 +3,19 @@
 
 mod events;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use jiff::{SignedDuration, Timestamp};
 use procura_store::{OutboxMessage, Store, WebhookQueue};
 use reqwest::{Client, header};
 use secrecy::ExposeSecret;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
@@ -25,10 +28,17 @@ use crate::retry::{back_off, pause};
 
 const POLL_EVERY: Duration = Duration::from_millis(250);
 const BATCH_SIZE: u16 = 32;
+const AT_ONCE: usize = 128;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// How long a node has a message to itself. This covers the commit of the lease, and then one request.
 const LEASE: SignedDuration = SignedDuration::from_secs(30);
 const GIVE_UP_AFTER: SignedDuration = SignedDuration::from_hours(72);
+
+/// A message that this node is to send. Its place is what bounds how many there are.
+struct Leased {
+    message: OutboxMessage,
+    _place: Option<OwnedSemaphorePermit>,
+}
 
 /// Sends the webhooks that wait in the store.
 pub(crate) struct Webhooks {
@@ -99,24 +109,42 @@ impl WebhookReceiver {
 }
 
 impl Webhooks {
+    /// Keeps up to [`AT_ONCE`] messages on their way, so that a slow one holds up no other.
     pub(crate) async fn deliver_until(&self, stop: &CancellationToken) {
-        while pause(POLL_EVERY, stop).await {
-            while !stop.is_cancelled() && self.deliver_batch().await == usize::from(BATCH_SIZE) {}
-        }
+        let (leased, mut to_send) = mpsc::unbounded_channel();
+        let places = Arc::new(Semaphore::new(AT_ONCE));
+        let lease = async move {
+            while pause(POLL_EVERY, stop).await {
+                while !stop.is_cancelled()
+                    && self.lease_batch(&places, &leased).await == usize::from(BATCH_SIZE)
+                {}
+            }
+        };
+        let send = async {
+            let mut on_their_way = FuturesUnordered::new();
+            loop {
+                tokio::select! {
+                    Some(leased) = to_send.recv() => on_their_way.push(self.deliver_one(leased)),
+                    Some(()) = on_their_way.next() => {}
+                    else => break,
+                }
+            }
+        };
+        tokio::join!(lease, send);
     }
 
-    async fn deliver_batch(&self) -> usize {
+    /// A lease runs from now, so none is taken for a message that would have to wait for a place.
+    async fn lease_batch(&self, places: &Arc<Semaphore>, leased: &mpsc::UnboundedSender<Leased>) -> usize {
+        let Ok(mut taken) = Arc::clone(places).acquire_many_owned(BATCH_SIZE.into()).await else { return 0 };
         let now = self.clock.now();
         // While the store is down, every call logs that already.
-        let due = self
-            .store
-            .lease_webhooks(self.receiver.queue, now, now + LEASE, BATCH_SIZE)
-            .await
-            .unwrap_or_default();
-        join_all(due.iter().map(|message| self.deliver_one(message))).await.len()
+        let due = self.store.lease_webhooks(self.receiver.queue, now, now + LEASE, BATCH_SIZE).await;
+        let hand_over = |message| leased.send(Leased { message, _place: taken.split(1) });
+        due.into_iter().flatten().map(hand_over).filter(Result::is_ok).count()
     }
 
-    async fn deliver_one(&self, message: &OutboxMessage) {
+    async fn deliver_one(&self, leased: Leased) {
+        let message = &leased.message;
         let id = &message.id;
         let attempts = message.attempts;
         let failure = self.receiver.send(message, self.clock.now()).await.err();

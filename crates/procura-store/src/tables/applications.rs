@@ -31,6 +31,18 @@ impl Connection {
         self.bodies(TABLE, query(sql).bind(customer.as_str())).await
     }
 
+    /// Up to `limit` of the applications that have this as their id, their reference or their customer's id.
+    pub async fn applications_named(&mut self, name: &str, limit: u32) -> Result<Vec<OperationId>> {
+        let sql = "SELECT id FROM applications WHERE id = $1 OR reference = $1 OR customer = $1 ORDER BY id LIMIT $2";
+        let ids = self.texts(query(sql).bind(name).bind(i64::from(limit))).await?;
+        Ok(ids.iter().filter_map(|id| OperationId::parse(id)).collect())
+    }
+
+    /// How many applications have an unknown outcome.
+    pub async fn unknown_applications(&mut self) -> Result<u64> {
+        self.count(query("SELECT COUNT(*) FROM applications WHERE status = 'unknown'")).await
+    }
+
     /// Up to `limit` of the applications that are due, those that have been so for longest first.
     pub async fn due_applications(&mut self, now: Timestamp, limit: u32) -> Result<Vec<OperationId>> {
         let sql = "SELECT id FROM applications WHERE due_at <= $1 ORDER BY due_at LIMIT $2";
@@ -55,9 +67,9 @@ impl Connection {
 impl Tx {
     /// Stores a new application, or a change to one.
     pub fn put_application(&mut self, application: &Application) -> Result<()> {
-        let sql = "INSERT INTO applications (id, person, customer, status, signed_at, due_at, body) \
-                   VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT (id) DO UPDATE SET customer = excluded.customer, \
-                   status = excluded.status, due_at = excluded.due_at, body = excluded.body";
+        let sql = "INSERT INTO applications (id, person, customer, status, signed_at, due_at, body, reference) \
+                   VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE SET customer = excluded.customer, \
+                   status = excluded.status, due_at = excluded.due_at, body = excluded.body, reference = excluded.reference";
         let statement = query(sql)
             .bind(application.id.as_str())
             .bind(application.person.to_string())
@@ -65,7 +77,8 @@ impl Tx {
             .bind(application.state.status().as_str())
             .bind(millis(application.signed_at))
             .bind(application.due_at.map(millis))
-            .bind(json(application)?);
+            .bind(json(application)?)
+            .bind(application.reference());
         self.require_lock(None)?.defer(statement);
         Ok(())
     }

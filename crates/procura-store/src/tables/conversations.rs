@@ -35,6 +35,11 @@ pub enum ConversationFilter {
 }
 
 impl Connection {
+    /// How many conversations wait for a person.
+    pub async fn waiting_conversations(&mut self) -> Result<u64> {
+        self.count(query("SELECT COUNT(*) FROM conversations WHERE waiting_since IS NOT NULL")).await
+    }
+
     /// The conversation with this id.
     pub async fn conversation(&mut self, id: &ConversationId) -> Result<Option<Conversation>> {
         self.body(TABLE, query("SELECT body, id FROM conversations WHERE id = $1").bind(id.as_str())).await

@@ -8,7 +8,7 @@ use procura_sandbox::agent::{GatewayReply, SandboxAgent};
 use procura_sandbox::bank::WriteFault;
 use procura_sandbox::browser::{Browser, BrowserPage, Form};
 use procura_sandbox::personal::AgentSession;
-use procura_sandbox::wallet::CredentialHolder;
+use procura_sandbox::wallet::{CredentialHolder, NEWCOMERS_DETAILS as TYPED};
 use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
 
@@ -26,6 +26,8 @@ on_both_stores!(
     only_the_terms_on_the_page_can_be_signed,
     what_is_typed_is_checked_and_kept_as_text,
     the_bank_gets_it_once_whatever_is_repeated_or_lost,
+    only_a_status_that_is_listed_as_settled_is_an_acceptance,
+    one_that_is_being_sent_again_shows_and_can_be_neither_failed_nor_repeated,
     one_person_can_send_only_so_many,
     strangers_cannot_fill_the_store_or_reach_the_bank,
     an_abandoned_application_is_erased,
@@ -38,13 +40,6 @@ const APPLY: &str = "apply_for_account";
 const NEWCOMER: &str = "newcomer-1";
 const ONBOARD: &str = "POST /v1/onboardings";
 const SIGN: &str = "Sign and apply";
-const TYPED: [(&str, &str); 5] = [
-    ("tax_number", "987-65-4320"),
-    ("street", "4 Quince Street"),
-    ("city", "Albany"),
-    ("state", "NY"),
-    ("zip", "12207"),
-];
 
 /// An agent that is signed out, the application that it has started, and its user's browser.
 pub(crate) struct Applicant {
@@ -151,6 +146,7 @@ async fn a_stranger_opens_an_account_and_then_gives_a_consent_of_their_own(store
     world.services().await.auditor.audit(|_, _| {}).await.unwrap();
 
     assert!(world.command("log identification cust-new-1").contains("1990-04-04"));
+    assert_eq!(world.command("find onb-1").trim(), format!("application {}", applicant.id()));
     for text in [applicant.id().as_str(), "cust-new-1"] {
         assert_eq!(
             world.api("viewer").get(&format!("find?q={text}")).await.body["applications"],
@@ -210,7 +206,10 @@ async fn settling_one_waits_for_a_second_person_where_settling_does(store: Backe
     assert_eq!(viewer.get(&path[1..]).await.at("/customer"), "cust-new-1");
 
     let second = world.staff_browser("administrator");
-    second.submit(&world.staff_page(&second, "/requests").await.form("Approve and carry out").unwrap()).await.unwrap();
+    second
+        .submit(&world.staff_page(&second, "/requests").await.form("Approve and carry out").unwrap())
+        .await
+        .unwrap();
     assert_eq!(viewer.get(&path[1..]).await.at("/customer"), "cust-1002");
     assert!(viewer.get("journal").await.body.to_string().contains("of cust-1002 was settled"));
 }
@@ -297,10 +296,16 @@ async fn only_the_browser_that_showed_the_credential_goes_on(store: Backend) {
 }
 
 async fn only_the_terms_on_the_page_can_be_signed(store: Backend) {
-    let world = World::start(store).await;
+    let mut world = World::start(store).await;
+    world.edit("catalog.toml", "under your deposit account agreement", "under your new agreement");
+    let reworded = world.start_node().await;
     let applicant = world.applicant().await;
     let browser = &applicant.browser;
     let terms = applicant.terms(&TYPED).await;
+    let signed = browser.use_passkey(terms.form(SIGN).unwrap()).unwrap();
+    let too_late = browser.http.post(format!("{reworded}{}", signed.action.path())).form(&signed.fields);
+    assert_eq!(browser.navigate(too_late).await.unwrap().status, 409);
+
     let by_another_key = world.browser("nobody").use_passkey(terms.form(SIGN).unwrap()).unwrap();
     assert_eq!(browser.submit(&by_another_key).await.unwrap().status, 409);
 
@@ -333,7 +338,12 @@ async fn what_is_typed_is_checked_and_kept_as_text(store: Backend) {
 
     let mut form = again.form("Read the terms").unwrap();
     form.set("field_tax_number", " ９８７ 65–4320").set("field_zip", "12207-1234");
-    let terms = browser.submit(form.set("field_city", "Albany\r\n").set("field_state", "NY")).await.unwrap();
+    form.set("field_city", "Albany\r\n").set("field_state", "NY");
+    world.bank.set_unavailable(true);
+    assert!(browser.submit(&form).await.unwrap().html.contains("12207-1234"));
+    world.bank.set_unavailable(false);
+    world.advance("1m");
+    let terms = browser.submit(&form).await.unwrap();
     browser.press(&browser.press(&terms, "Make a passkey").await.unwrap(), SIGN).await.unwrap();
     let sent = &world.onboardings()[0]["applicant"];
     assert_eq!(sent["tax_number"], "987654320");
@@ -356,7 +366,7 @@ async fn the_bank_gets_it_once_whatever_is_repeated_or_lost(store: Backend) {
     join_all(taps.map(|tap| applicant.browser.navigate(tap.form(&signature.fields)))).await;
 
     let page = twin.browser.submit(&twins).await.unwrap();
-    assert!(page.text().contains("We already have this application"), "{}", page.text());
+    assert!(page.text().contains("We already have an application like this"), "{}", page.text());
     world.advance("1m");
     eventually("it was found", async || applicant.report().await.at("/status") == "performed").await;
     assert_eq!((world.asked_bank(ONBOARD), world.bank.customer_ids().len()), (1, 4));
@@ -373,6 +383,60 @@ async fn the_bank_gets_it_once_whatever_is_repeated_or_lost(store: Backend) {
     let keys = requests.iter().filter_map(|request| request.headers.get("idempotency-key"));
     assert_eq!(keys.filter(|key| *key == unlucky.id().as_str()).count(), 2);
     unlucky.evidence(&world).await.verify().unwrap();
+}
+
+async fn only_a_status_that_is_listed_as_settled_is_an_acceptance(store: Backend) {
+    let mut world = World::without_gateway(store, None).await;
+    world.amend_catalog("actions.apply_for_account.outcome.states = ''");
+    assert!(world.cli(&["check"]).1.contains("which of your statuses mean that an application is accepted"));
+
+    // The sandbox bank says `opened`, and the customer's id is moved to where only a look-up's whole row has it.
+    let nest = "{id: id, status: status, idempotency_key: idempotency_key, party: {id: customer_id}}";
+    world.amend_catalog(&format!(
+        r#"[actions.apply_for_account]
+        response = ["party.id"]
+        applicant.customer = "party.id"
+        request.reshape = "{nest}"
+        outcome.find.request.reshape = "{{data: data[].{nest}}}"
+        outcome.states = {{ settled = ["opened"] }}
+        [actions.apply_for_mortgage]
+        outcome.states = {{ pending = [], returned = ["under_review"] }}"#
+    ));
+    world.start_node().await;
+    let applicant = world.applicant().await;
+    let signature = applicant.signature().await;
+    world.bank.queue_fault(WriteFault::DropReply, 1).unwrap();
+    assert!(applicant.browser.submit(&signature).await.unwrap().text().contains("Not confirmed yet"));
+    world.advance("1m");
+    let shown = async || world.api("viewer").get(&format!("application?id={}", applicant.id())).await;
+    eventually("it was found", async || shown().await.at("/settlement") == "settled").await;
+    assert_eq!(shown().await.at("/customer"), "cust-new-1");
+
+    let home = json!({ "loan_amount": "1000", "property_value": "2000", "property_address": "9 Elm Road" });
+    let rescinded = world.applicant_for(world.stranger(), "apply_for_mortgage", &home).await;
+    let typed = [&TYPED[..], &[("yearly_income", "900")]].concat();
+    let terms = rescinded.browser.fill_in_application(rescinded.url(), "newcomer-2", &typed).await.unwrap();
+    assert!(rescinded.browser.press(&terms, SIGN).await.unwrap().text().contains("was not accepted"));
+}
+
+async fn one_that_is_being_sent_again_shows_and_can_be_neither_failed_nor_repeated(store: Backend) {
+    let wait_longer = |world: &World| world.edit("procura.toml", "timeout = \"5s\"", "timeout = \"30s\"");
+    let world = World::start_with(store, wait_longer).await;
+    let applicant = world.applicant().await;
+    let signature = applicant.signature().await;
+    world.bank.queue_fault(WriteFault::FailBefore, 1).unwrap();
+    world.bank.queue_fault(WriteFault::StallAfter, 1).unwrap();
+    applicant.browser.submit(&signature).await.unwrap();
+    world.advance("6s");
+    eventually("it was sent again", async || world.asked_bank(ONBOARD) == 2).await;
+    let denial =
+        json!({ "application": applicant.id(), "outcome": "failed", "reason": "We have no trace of it" });
+    let refused = world.api("administrator").post("settle_application", denial).await;
+    assert!(refused.at("/error_description").contains("on its way"), "{refused:?}");
+    assert!(world.command("status").contains("Unknown outcomes: 1"));
+
+    let reworded = world.applicant_for(world.stranger(), APPLY, &json!({ "product": "savings" })).await;
+    assert!(reworded.sign().await.text().contains("We already have an application like this"));
 }
 
 async fn one_person_can_send_only_so_many(store: Backend) {

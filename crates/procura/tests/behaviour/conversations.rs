@@ -4,6 +4,7 @@ use futures_util::future::join_all;
 use procura_rules::CustomerId;
 use procura_rules::record::{Chain, Event};
 use procura_sandbox::agent::{GatewayReply, SandboxAgent};
+use procura_sandbox::bank::{AccountChange, CustomerChange, CustomerStatus};
 use procura_sandbox::personal::AgentSession;
 use procura_service::packages::PackageScope;
 use serde_json::{Value, json};
@@ -17,10 +18,14 @@ on_both_stores!(
     staff_answer_from_the_inbox,
     a_conversation_is_its_owners_alone,
     what_the_customer_takes_away_is_no_longer_told,
+    what_the_bank_takes_away_is_no_longer_told,
     requests_on_two_nodes_are_ordered_and_taken_once,
     a_secret_is_kept_out_in_both_directions,
     the_banks_turn_is_whole_and_taken_once,
     a_silent_assistant_gives_way_to_a_person,
+    it_is_working_only_while_a_reply_is_owed,
+    nobody_who_waits_for_a_person_loses_their_place,
+    a_slow_webhook_holds_up_no_other,
     what_was_said_joins_the_sessions_record_and_its_package,
     a_disconnect_ends_it,
     it_is_kept_for_thirty_days_and_then_follows_retention,
@@ -33,6 +38,10 @@ const ENDPOINT: &str = "/poppy/conversations";
 /// Leaves all the answering to staff, so that nothing happens in the background.
 pub(crate) fn without_assistant(world: &World) {
     world.edit("procura.toml", "assistant = true", "assistant = false");
+    silence_assistant(world);
+}
+
+fn silence_assistant(world: &World) {
     world.edit("procura.toml", "/assistant\"", "/nobody\"");
 }
 
@@ -198,6 +207,28 @@ async fn what_the_customer_takes_away_is_no_longer_told(store: Backend) {
     assert_eq!(world.api("viewer").get(&format!("find?q={id}")).await.body["conversations"], json!([id]));
 }
 
+async fn what_the_bank_takes_away_is_no_longer_told(store: Backend) {
+    let world = World::start_with(store, without_assistant).await;
+    let pair = world.connect("cust-1001").await;
+    let closed = AccountChange { status: Some("closed".into()), ..AccountChange::default() };
+    world.bank.change_account("sav-1001", closed).unwrap();
+    let sent = pair.tool("message_bank", json!({ "text": "What do I have?", "wait_seconds": 0 })).await;
+    let shown = world.api("viewer").get(&format!("conversation?id={}", sent.at("/conversation_id"))).await;
+    assert_eq!(shown.body["accounts"], json!(["chk-1001"]));
+
+    let id = sent.at("/conversation_id");
+    let balance = json!({ "author": "human", "text": "It has 9.00.", "scope": "accounts:read" });
+    assert_eq!(world.answer(id, balance.clone()).await.status, 200);
+    world.api("administrator").act("set_terms", json!({ "tier": "anonymous", "scopes": "nothing" })).await;
+    assert_eq!(world.answer(id, balance).await.status, 400);
+    assert_eq!(pair.tool("read_conversation", json!({})).await.error(), "agent_not_allowed");
+
+    let frozen = CustomerChange { status: Some(CustomerStatus::Frozen), flagged: None };
+    world.bank.change_customer("cust-1001", frozen).unwrap();
+    world.advance("11s");
+    assert_eq!(pair.tool("read_conversation", json!({})).await.error(), "customer_inactive");
+}
+
 async fn requests_on_two_nodes_are_ordered_and_taken_once(store: Backend) {
     let (mut world, mut pair) = personal_agent::start(store, without_assistant).await;
     let second = world.start_node().await;
@@ -262,14 +293,79 @@ async fn the_banks_turn_is_whole_and_taken_once(store: Backend) {
 }
 
 async fn a_silent_assistant_gives_way_to_a_person(store: Backend) {
-    let silence = |world: &World| world.edit("procura.toml", "/assistant\"", "/nobody\"");
-    let (world, pair) = personal_agent::start(store, silence).await;
+    let (world, pair) = personal_agent::start(store, silence_assistant).await;
     let id = pair.start_conversation("first", "Hello").await;
     assert_eq!(pair.events(&id).await.body["working"], true);
     world.advance("61s");
     eventually("a person was asked for", async || pair.events(&id).await.at("/handoff") == "pending").await;
     assert_eq!(pair.events(&id).await.body["working"], false);
     assert_eq!(world.api("viewer").get("conversations").await.at("/conversations/0/conversation_id"), id);
+}
+
+async fn it_is_working_only_while_a_reply_is_owed(store: Backend) {
+    let (world, pair) = personal_agent::start(store, silence_assistant).await;
+    let id = pair.start_conversation("first", "Hello").await;
+    pair.say(&id, "second", "And another thing").await;
+    let away = json!({ "id": "away", "message": { "author": { "type": "agent" }, "context": { "user_available": false } } });
+    pair.post_to(&format!("/{id}/messages"), &away).await;
+    assert_eq!(world.answer(&id, json!({ "more": true })).await.status, 200);
+    for (seen, is_working) in [("first", true), ("away", false)] {
+        world.answer(&id, json!({ "author": "agent", "text": "Yes", "as_of_request": seen })).await;
+        assert_eq!(pair.events(&id).await.body["working"], is_working, "{seen}");
+    }
+
+    world.answer(&id, json!({ "ask_for_user": "To confirm" })).await;
+    let invitation = pair.events(&id).await.body["cursor"].clone();
+    let accept =
+        json!({ "id": "direct", "parent_conversation_id": id, "user_requested_event_id": invitation });
+    let direct = pair.post_to("", &accept).await;
+    let direct = direct.at("/conversation_id");
+    assert_eq!(pair.events(direct).await.body["working"], true);
+    world.answer(direct, json!({ "needs_scope": "accounts:read" })).await;
+    assert_eq!(pair.events(direct).await.body["working"], false);
+}
+
+async fn nobody_who_waits_for_a_person_loses_their_place(store: Backend) {
+    let (world, pair) = personal_agent::start(store, silence_assistant).await;
+    let mut ids = Vec::new();
+    for name in ["earlier", "later"] {
+        let id = pair.start_conversation(name, "Hello").await;
+        world.answer(&id, json!({ "author": "agent", "text": "Hello" })).await;
+        pair.post_to(&format!("/{id}/handoff"), &json!({ "id": format!("{name}-handoff") })).await;
+        world.advance("1s");
+        ids.push(id);
+    }
+    pair.say(&ids[0], "again", "Is anybody there?").await;
+    assert_eq!(world.api("viewer").get("conversations").await.at("/conversations/0/conversation_id"), ids[0]);
+
+    world.answer(&ids[0], json!({ "author": "human", "text": "I am" })).await;
+    pair.say(&ids[0], "question", "What are your hours?").await;
+    assert_eq!(world.answer(&ids[0], json!({ "hand_to": "assistant" })).await.status, 400);
+}
+
+async fn a_slow_webhook_holds_up_no_other(store: Backend) {
+    let (heard, mut hears) = tokio::sync::mpsc::unbounded_channel();
+    let never_answer = async move |body: String| {
+        heard.send(body).unwrap();
+        std::future::pending::<()>().await;
+    };
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/assistant", listener.local_addr().unwrap());
+    tokio::spawn(procura_gateway::http::serve(
+        listener,
+        axum::Router::new().fallback(never_answer),
+        None,
+        Default::default(),
+    ));
+    let redirect =
+        |world: &World| world.edit("procura.toml", &format!("{}/assistant", world.sandbox.bank_url), &url);
+    let (world, pair) = personal_agent::start(store, redirect).await;
+    for text in ["first", "second"] {
+        pair.start_conversation(text, text).await;
+        assert!(hears.recv().await.unwrap().contains(text));
+    }
+    // Had the second waited for the first to time out, that would be due again by now, and not still leased.
+    assert_eq!(world.count("conversation_outbox WHERE due_at > created_at + 25000").await, 2);
 }
 
 async fn what_was_said_joins_the_sessions_record_and_its_package(store: Backend) {

@@ -44,6 +44,10 @@ impl Bank {
             request.as_table_mut().unwrap().insert("service".to_owned(), "keyed".into());
         };
         for (_, action) in catalog["actions"].as_table_mut().unwrap() {
+            if action.get("applicant").is_some() {
+                use_key(&mut action["quote"]["request"]);
+                use_key(&mut action["outcome"]["find"]["request"]);
+            }
             if action.get("scope").is_none() {
                 use_key(&mut action["request"]);
             }

@@ -204,7 +204,8 @@ async fn a_sign_in_is_listed_only_the_tools_that_it_can_use_and_they_are_small(s
 
     let document = GatewayReply::of(reader.agent.http.get(world.url("/openapi.json"))).await.unwrap();
     let whole = tools(&everything, "/mcp").await;
-    assert_eq!(whole.len(), document.body["paths"].as_object().unwrap().len());
+    let paths = document.body["paths"].as_object().unwrap();
+    assert_eq!(whole.len(), paths.keys().filter(|path| !path.contains("apply_for")).count());
     let small = tools(&reader, "/mcp").await;
     for name in ["list_accounts", "list_products", "get_operation"] {
         assert!(lists(&small, name), "{name}");

@@ -118,15 +118,24 @@ async fn grant_of(world: &World, customer: &str) -> GrantId {
 
 /// A signed application with its package, a conversation that a person has answered, and a request to release a hold.
 async fn later_facts(world: &World, pair: &Pair, folder: &Path) -> LaterFacts {
+    world.bank.clear_faults();
     let applicant = world.applicant().await;
     applicant.sign().await;
-    let package = world.services().await.packages.export(&STAFF, PackageScope::Operations([applicant.id()].into())).await;
+    let package = world
+        .services()
+        .await
+        .packages
+        .export(&STAFF, PackageScope::Operations([applicant.id()].into()))
+        .await;
     fs::write(folder.join("application.zip"), package.unwrap().zip).unwrap();
 
-    let asked = pair.call("message_bank", &json!({ "text": "Is the wire there yet?", "wait_seconds": 0 })).await;
+    let asked =
+        pair.call("message_bank", &json!({ "text": "Is the wire there yet?", "wait_seconds": 0 })).await;
     let conversation = asked.at("/conversation_id").to_owned();
     let staff = world.api("administrator");
-    staff.act("answer", json!({ "conversation": conversation, "author": "human", "text": "It went today." })).await;
+    staff
+        .act("answer", json!({ "conversation": conversation, "author": "human", "text": "It went today." }))
+        .await;
     let waiting = staff.post("release", json!({ "customer": "cust-1002", "reason": "It is reviewed" })).await;
     LaterFacts { application: applicant.id(), conversation, request: waiting.at("/request").to_owned() }
 }
@@ -192,7 +201,17 @@ async fn make(folder: &Path) {
     let records = world.count("records").await;
     let refresh_token = refresh_token.unwrap();
     let erased = erased_hashes(&world).await;
-    let facts = Facts { made_at, records, erased, grant, client_id, refresh_token, waiting, findings, since_format_2 };
+    let facts = Facts {
+        made_at,
+        records,
+        erased,
+        grant,
+        client_id,
+        refresh_token,
+        waiting,
+        findings,
+        since_format_2,
+    };
     fs::write(folder.join("facts.json"), format!("{:#}\n", json!(facts))).unwrap();
 }
 
@@ -260,7 +279,12 @@ async fn store_opens_and_goes_on(folder: &Path) {
     assert_eq!(world.paid(), ["40.00"]);
     assert!(pair.account().await.text().contains("Passkey added on"));
     if let Some(LaterFacts { conversation, request, .. }) = &facts.since_format_2 {
-        let read = pair.call("message_bank", &json!({ "conversation_id": conversation, "text": "Thank you", "wait_seconds": 0 })).await;
+        let read = pair
+            .call(
+                "message_bank",
+                &json!({ "conversation_id": conversation, "text": "Thank you", "wait_seconds": 0 }),
+            )
+            .await;
         assert!(read.body.to_string().contains("It went today."), "{read:?}");
         assert_eq!(world.api("viewer").get("requests").await.at("/requests/0/id"), request);
     }

@@ -113,8 +113,8 @@ impl ReplyFormat {
         }
         let read = |row: &Value| {
             let row = self.as_reply(row);
-            self.read(bank, &lookup.action, &row, &self.own_members(&row), None)
-                .or_reference(lookup.reference.clone())
+            let shared = if lookup.is_shown_to_agent { self.own_members(&row) } else { row.clone() };
+            self.read(bank, &lookup.action, &row, &shared, None).or_reference(lookup.reference.clone())
         };
         Ok(self.rows_about(&reply, lookup).into_iter().map(read).collect())
     }

@@ -69,6 +69,8 @@ pub struct StatusLookup {
     pub(crate) was_resent: bool,
     /// Whether the bank turned it away without ever making a record of it, so that finding none confirms that.
     pub(crate) expects_no_row: bool,
+    /// An application's result is not, so nothing need be taken out of its row.
+    pub(crate) is_shown_to_agent: bool,
     /// How to find it: as the catalog had that when the operation was sent and then, if it differs, as it has it today.
     pub(crate) trackings: Vec<Tracking>,
     /// How today's catalog builds the request, if it does.

@@ -43,6 +43,16 @@ impl Reviewer<'_, '_> {
             let fix = "Add `proof = { name = \"NAME\" }`, with one of [proofs]";
             self.mistakes.report(name, "nothing would show who the applicant is", fix);
         }
+        // A guess that "referred" or "withdrawn" means yes would tell somebody that they have an account.
+        let states = action.outcome.as_ref().and_then(|outcome| outcome.states.as_ref());
+        if states.is_none_or(|states| states.settled.is_empty()) {
+            let fix = "Add `outcome.status`, and list those that do under `outcome.states.settled`";
+            self.mistakes.report(
+                name,
+                "nothing says which of your statuses mean that an application is accepted",
+                fix,
+            );
+        }
         action.requests().for_each(|request| self.check_needs_no_customer(request));
         self.check_form(action, form);
 

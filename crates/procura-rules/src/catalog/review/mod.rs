@@ -109,7 +109,11 @@ impl Reviewer<'_, '_> {
         }
         if let Some(scope) = action.scope.as_ref().filter(|scope| !self.file.scopes.contains_key(*scope)) {
             let known = self.file.scopes.keys().map(|scope| scope.as_str());
-            let fix = suggest_name(scope.as_str(), known, "Declare it under [scopes]");
+            // A scope with a like name may be one that customers granted for something else.
+            let fix = format!(
+                "Declare it under [scopes]. {}",
+                suggest_name(scope.as_str(), known, "Each needs a `description`")
+            );
             self.mistakes.report(scope, format!("the scope `{scope}` is not declared"), fix);
         }
         for (argument_name, argument) in &action.input {

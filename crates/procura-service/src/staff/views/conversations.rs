@@ -94,7 +94,9 @@ impl StaffViews {
             let grant = store.grant(&account.grant).await?;
             drop(store);
             self.viewed(who, &account.customer).await?;
-            grant.iter().for_each(|(grant, _)| conversation.narrow_to(grant));
+            grant.iter().for_each(|(grant, _)| {
+                conversation.narrow_to(&self.registry.rules(), grant, self.clock.now())
+            });
             store = self.store.read().await?;
         }
         let before = before.and_then(|number| u32::try_from(number).ok());

@@ -53,7 +53,7 @@ pub struct SearchResults {
     pub operations: Vec<OperationRow>,
     /// The dispute with this id.
     pub disputes: Vec<DisputeId>,
-    /// The signed application with this id, or those of the customer with this id.
+    /// The signed applications with this id, reference or customer.
     pub applications: Vec<OperationId>,
     /// The conversation with this id.
     pub conversations: Vec<ConversationId>,
@@ -84,7 +84,8 @@ impl StaffViews {
                 self.find_statement_line(account, amount, *date).await?
             }
         };
-        let lengths = [found.customers.len(), found.sessions.len(), found.operations.len()];
+        let lengths =
+            [found.customers.len(), found.sessions.len(), found.operations.len(), found.applications.len()];
         found.is_cut_short |= lengths.into_iter().any(|length| length >= MAX_ROWS as usize);
         Ok(found)
     }
@@ -134,7 +135,7 @@ impl StaffViews {
         let mut store = self.store.read().await?;
         let mut found =
             SearchResults { customers: store.customers_sharing(&account).await?, ..SearchResults::default() };
-        found.applications.extend(store.applications_of(&customer).await?.into_iter().map(|it| it.id));
+        found.applications = store.applications_named(text, MAX_ROWS).await?;
         let mut former = store.customers_ever_sharing(&account, MAX_ROWS).await?;
         found.account = Some(account).filter(|_| !found.customers.is_empty());
         former.retain(|customer| !found.customers.contains(customer));
@@ -160,7 +161,6 @@ impl StaffViews {
         }
         if let Some(id) = OperationId::parse(text) {
             found.operations.extend(self.operation_rows(&store.operation(&id).await?));
-            found.applications.extend(store.application(&id).await?.map(|application| application.id));
         }
         if let Some(id) = ConversationId::parse(text) {
             found.conversations.extend(store.conversation(&id).await?.map(|conversation| conversation.id));

@@ -41,6 +41,10 @@ pub struct OverviewTotals {
     pub overcharged: u64,
     /// Operations whose outcome is unknown.
     pub unknown: u64,
+    /// Applications whose outcome is unknown.
+    pub unknown_applications: u64,
+    /// Conversations that wait for a person.
+    pub waiting_conversations: u64,
     /// Open disputes.
     pub disputes: u64,
     /// Open disputes whose deadline has passed.
@@ -77,6 +81,8 @@ impl StaffViews {
             totals: OverviewTotals {
                 overcharged: overcharged.page.total,
                 unknown: unknown.page.total,
+                unknown_applications: store.unknown_applications().await?,
+                waiting_conversations: store.waiting_conversations().await?,
                 disputes: disputes.page.total,
                 overdue: disputes.overdue,
                 requests: requests.page.total,
