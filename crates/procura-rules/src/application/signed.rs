@@ -45,6 +45,8 @@ pub struct Application {
     pub state: OperationState,
     /// The applicant's id as a customer, once the bank has given one.
     pub customer: Option<CustomerId>,
+    /// The bank's own reference for it, once it has given one. It stays if the bank turns it down.
+    pub reference: Option<String>,
     /// Whether its outcome is what staff entered.
     pub is_settled_by_staff: bool,
     /// When the gateway next sends it, or asks about it.
@@ -150,6 +152,7 @@ impl ApplicationDraft {
             signed_at: now,
             state: OperationState::Approved,
             customer: None,
+            reference: None,
             is_settled_by_staff: false,
             due_at: None,
             person,
@@ -202,11 +205,6 @@ impl Application {
     /// What the bank said when it accepted the application, if it did.
     pub fn receipt(&self) -> Option<&BankReceipt> {
         if let OperationState::Performed(receipt) = &self.state { Some(receipt) } else { None }
-    }
-
-    /// The bank's own reference for it, once it has given one.
-    pub fn reference(&self) -> Option<&str> {
-        self.receipt()?.reference.as_deref()
     }
 
     /// Whether the bank is known to have it or to have refused it, so that its request is no longer needed.
@@ -280,7 +278,7 @@ impl Application {
         if self.state == OperationState::Approved || self.is_final() {
             return None;
         }
-        let reference = self.receipt().and_then(|receipt| receipt.reference.clone());
+        let reference = self.reference.clone();
         let values = SlotValues::default();
         let today =
             FindRequests::of(rules, &self.action, &self.id, reference.as_deref(), values, self.signed_at)?;
@@ -349,9 +347,18 @@ impl Application {
         self.change_to(state, now)
     }
 
-    fn state_after(&self, outcome: BankOutcome) -> Option<OperationState> {
+    fn state_after(&mut self, outcome: BankOutcome) -> Option<OperationState> {
         // A bank may turn a second attempt down because it has carried out the first.
         let can_fail = self.arrivals <= 1 || self.receipt().is_some();
+        match &outcome {
+            BankOutcome::Accepted(found) => {
+                self.reference = found.reference.clone().or(self.reference.take())
+            }
+            BankOutcome::Rejected(found) if can_fail => {
+                self.reference = self.reference.take().or(found.reference.clone())
+            }
+            _ => {}
+        }
         match outcome {
             BankOutcome::Accepted(found) if found.is_returned() => Some(turned_down()),
             BankOutcome::Accepted(found) => Some(OperationState::Performed(match self.receipt() {

@@ -145,7 +145,7 @@ impl BankAnswer {
         let missing = drawn_on.without(&held);
         if !missing.is_empty() {
             return Err(format!(
-                "`scope`: the agent has not signed in with {missing}. Ask for that with `needs_scope`."
+                "`scope`: the agent has not signed in with {missing}, or may no longer use it. `needs_scope` asks for a sign-in."
             ));
         }
         for (member, id) in [("id", &self.id), ("as_of_request", &self.as_of_request)] {
@@ -177,6 +177,7 @@ impl BankAnswer {
             .extend(account.filter(|_| !drawn_on.is_empty()).into_iter().flat_map(|it| it.accounts));
         main.conversation.drawn_on = main.conversation.drawn_on.union(&drawn_on);
         main.conversation.awaits_greeting = false;
+        main.conversation.owes_reply = false;
         Ok(())
     }
 
@@ -209,7 +210,9 @@ impl BankAnswer {
         let is_behind =
             self.as_of_request.as_ref().is_some_and(|seen| main.conversation.earlier_messages.contains(seen));
         let is_assistants = main.conversation.state.responder == AuthorType::Agent;
-        if is_assistants && (self.more || is_behind && main.conversation.reply_due.is_some()) {
+        if is_assistants
+            && (self.more && has_spoken || (self.more || is_behind) && main.conversation.reply_due.is_some())
+        {
             return main.await_assistant();
         }
         main.conversation.reply_due = None;

@@ -70,6 +70,8 @@ pub struct Conversation {
     reply_due: Option<Timestamp>,
     /// Whether the user accepted an invitation without a message, and the bank has yet to speak.
     awaits_greeting: bool,
+    /// Whether the bank has said nothing since the agent last called for a reply.
+    owes_reply: bool,
     /// The id and the event of the agent's latest message that said something.
     latest_message: Option<(String, u32)>,
     /// The ids of the few before that. A reply as of one of these has not seen the latest.
@@ -124,6 +126,7 @@ impl Conversation {
             unanswered_since: None,
             reply_due: None,
             awaits_greeting: false,
+            owes_reply: false,
             latest_message: None,
             earlier_messages: Vec::new(),
             drawn_on: Scopes::default(),

@@ -26,7 +26,6 @@ const CUES: &[&str] = &[
     "cvc",
     "token",
     "authenticator",
-    "verification",
 ];
 const NOT_SECRET: &[&str] = &[
     "zip",
@@ -61,6 +60,8 @@ const FILLERS: &[&str] = &[
 /// Words that say that the number after them is something else.
 const NAMES_A_NUMBER: &[&str] =
     &["account", "reference", "ref", "check", "cheque", "invoice", "case", "order", "loan"];
+/// A member with one of these names is about whatever its parent is.
+const SAYS_NOTHING: &[&str] = &["value", "new", "old", "current", "text", "number", "digits"];
 /// How many words a number of six to eight digits may be from its cue.
 const REACH: usize = 8;
 
@@ -73,7 +74,8 @@ pub(super) fn check_text(text: &str) -> Result<(), String> {
     if has_token(&text) {
         return Err(format!("The message has what looks like a token or a key, {ADVICE}"));
     }
-    if has_code(&words(&text)) {
+    // Such a sign may stand between a cue and its code, as in `otp=1&pin#2`, or inside a password.
+    if has_code(&words(&text)) || has_code(&words(&text.replace(['@', '!', '#', '%', '&', '*', '+'], ""))) {
         return Err(format!(
             "The message has what looks like a one-time code, a PIN or a password, {ADVICE} If the number is something \
              else, say what, as in \"reference 123456\"."
@@ -88,10 +90,9 @@ pub(super) fn check_members(members: &Map<String, Value>) -> Result<(), String> 
         match value {
             Value::Object(members) => {
                 check_text(name)?;
-                let outer = Some(name).filter(|name| cues(&words(name)).next().is_some());
                 members.iter().try_for_each(|(inner, value)| {
                     let inner = split_at_capitals(inner);
-                    check_text(&inner).and_then(|()| check(outer.unwrap_or(&inner), value))
+                    check(if SAYS_NOTHING.contains(&inner.as_str()) { name } else { &inner }, value)
                 })
             }
             Value::Array(items) => {
@@ -143,8 +144,6 @@ fn has_token(text: &str) -> bool {
 fn words(text: &str) -> Vec<String> {
     let is_part = |c: char| c.is_alphanumeric() || "$€£.,/-".contains(c);
     let mut words: Vec<String> = Vec::new();
-    // These are the signs that people put inside a password.
-    let text = text.replace(['@', '!', '#', '%', '&', '*', '+'], "");
     for run in text.split(|c| !is_part(c)).map(|run| run.trim_matches(['.', ',', '/', '-'])) {
         let is_figure = !run.contains(char::is_alphabetic) && run.matches('-').count() != 1;
         let parts = run.split(|c| !is_figure && ".,/-".contains(c)).filter(|part| !part.is_empty());
@@ -155,18 +154,12 @@ fn words(text: &str) -> Vec<String> {
         [3, 3] | [4, 4] | [1, 1, 1, 1, ..] => vec![groups.concat()],
         _ => groups.to_vec(),
     };
-    words.chunk_by(|one, next| digits(one) > 0 && digits(next) > 0).flat_map(join).collect()
+    words
+        .chunk_by(|one, next| matches!((digits(one), digits(next)), (1, 1) | (3.., 3..)))
+        .flat_map(join)
+        .collect()
 }
 
-/// The places of the words that announce a secret.
-fn cues(words: &[String]) -> impl Iterator<Item = usize> {
-    let before = std::iter::once("").chain(words.iter().map(String::as_str));
-    let is_cue =
-        |(word, before): (&String, &str)| CUES.contains(&word.as_str()) && !NOT_SECRET.contains(&before);
-    words.iter().zip(before).enumerate().filter(move |(_, pair)| is_cue(*pair)).map(|(at, _)| at)
-}
-
-/// How many digits the word has, or zero if it has anything else.
 fn digits(word: &str) -> usize {
     if word.chars().all(char::is_numeric) { word.chars().count() } else { 0 }
 }
@@ -182,7 +175,11 @@ fn has_code(words: &[String]) -> bool {
     if words.len() == 1 && is_long_code(0) {
         return true;
     }
-    cues(words).any(|cue| {
+    let is_cue = |at: &usize| {
+        CUES.contains(&word(*at)) && !NOT_SECRET.contains(&before(*at))
+            || (before(*at), word(*at)) == ("verification", "number")
+    };
+    (0..words.len()).filter(is_cue).any(|cue| {
         let next = (cue + 1..=cue + REACH).map(word).find(|word| !FILLERS.contains(word)).unwrap_or_default();
         let least = if matches!(word(cue), "cvv" | "cvc") { 3 } else { 4 };
         let is_short_code = next.chars().count() >= least
@@ -215,6 +212,9 @@ mod tests {
             "my password is hunter2",
             "my password is P@ssw0rd123",
             "The verification number is 482913",
+            "PIN#4821",
+            "https://bank.example/v?u=al&otp=482913",
+            "Your code is 482-913 (10 min)",
             "The sign-in code is K7QX9M",
             "Use procura_secret_abc",
             "Bearer eyJhbGciOiJFUzI1NiIsInR5cCI6IkpXVCJ9.e30.c2ln",
@@ -239,6 +239,7 @@ mod tests {
             "The IBAN is DE89370400440532013000, and the id 3f2504e0-4f89-41d3-9a0c-0305e82c3301",
             "See https://bank.example/help/How-To-Dispute-A-Card-Payment-In-2027-Or-Later",
             "1500",
+            "Income verification for application 1234567 is complete.",
             "To reset your password call (212) 555 0100",
             "To reset your PIN, call 020 7946 0958.",
         ] {
@@ -255,6 +256,7 @@ mod tests {
         assert!(!check(json!({ "password": { "new": "hunter2" } })));
         assert!(!check(json!({ "backup_codes": ["48291300"] })));
         assert!(!check(json!({ "procura_secret_abc": [] })));
+        assert!(check(json!({ "token": { "expires_in": 3600 }, "pin": { "account": "12345678" } })));
         assert!(check(json!({ "zip_code": "94107", "amount": 125000, "year": 2027 })));
     }
 }

@@ -256,10 +256,11 @@ impl ConversationUpdate {
             }
             None => {}
         }
+        let Conversation { owes_reply, reply_due, .. } = self.main.conversation;
         match post.handoff {
             Some(Handoff::Pending) => self.main.look_for_person(),
-            // With no assistant nobody else would answer, and the bank may keep looking (PAP 8.9).
-            Some(Handoff::None) if self.has_assistant => {
+            // Where nobody else would answer, the bank keeps looking, as it may (PAP 8.9).
+            Some(Handoff::None) if self.has_assistant && (!owes_reply || reply_due.is_some()) => {
                 self.main.set_state(Handoff::None, self.main.conversation.state.responder);
             }
             _ => {}
@@ -307,6 +308,7 @@ impl ConversationUpdate {
     fn call_for_reply(&mut self) {
         let main = &mut self.main;
         main.calls_for_reply = true;
+        main.conversation.owes_reply = true;
         main.conversation.unanswered_since.get_or_insert(main.now);
         if !self.has_assistant {
             main.look_for_person();

@@ -64,6 +64,11 @@ pub(super) async fn stage(
 ) -> Result<Vec<Verdict>> {
     let mut checked = check(connection, continuity, changes, locking).await?;
     let verdicts = Vec::from_iter(changes.iter().map(|change| checked.judge(change)));
+    // A change that is tried again on another connection would find its own one-time value locked, and take that for a
+    // replay.
+    if !verdicts.contains(&Verdict::Staged) && changes.iter().any(|change| !change.spends.is_empty()) {
+        connection.release_locks().await?;
+    }
     let passed = changes.iter().zip(&verdicts).filter(|(_, verdict)| **verdict == Verdict::Staged);
     checked.write(connection, &Vec::from_iter(passed.map(|(change, _)| *change)))?;
     Ok(verdicts)

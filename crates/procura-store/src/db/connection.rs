@@ -176,6 +176,18 @@ impl Connection {
         Ok(())
     }
 
+    /// Undoes a transaction on PostgreSQL, and returns once its locks are free. Dropping the connection undoes it too, but
+    /// in the background.
+    pub(crate) async fn release_locks(&mut self) -> Result<()> {
+        if self.dialect.is_server {
+            self.run(query("ROLLBACK")).await?;
+        }
+        if let DriverConnection::Postgres(driver) = self.driver()? {
+            driver.is_in_transaction = false;
+        }
+        Ok(())
+    }
+
     /// Runs any number of statements on a held connection, with no time limit.
     pub(crate) async fn script(&mut self, sql: &str) -> Result<()> {
         self.flush().await?;

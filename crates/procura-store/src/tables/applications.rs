@@ -78,7 +78,7 @@ impl Tx {
             .bind(millis(application.signed_at))
             .bind(application.due_at.map(millis))
             .bind(json(application)?)
-            .bind(application.reference());
+            .bind(application.reference.as_deref());
         self.require_lock(None)?.defer(statement);
         Ok(())
     }

@@ -181,6 +181,7 @@ async fn a_mortgage_stays_pending_until_the_bank_decides(store: Backend) {
     world.api("administrator").act("settle_application", denial).await;
     assert_eq!(applicant.report().await.at("/status"), "failed");
     assert!(applicant.evidence(&world).await.text("report.html").contains("entered it by hand"));
+    assert!(world.command("find onb-1").contains(applicant.id().as_str()));
 
     eventually("the outbox was empty", async || world.count("outbox").await == 0).await;
     let hits = hits.lock().unwrap();

@@ -299,6 +299,7 @@ async fn a_silent_assistant_gives_way_to_a_person(store: Backend) {
     world.advance("61s");
     eventually("a person was asked for", async || pair.events(&id).await.at("/handoff") == "pending").await;
     assert_eq!(pair.events(&id).await.body["working"], false);
+    pair.post_to(&format!("/{id}/handoff/cancel"), &json!({ "id": "never-mind" })).await;
     assert_eq!(world.api("viewer").get("conversations").await.at("/conversations/0/conversation_id"), id);
 }
 
@@ -313,6 +314,9 @@ async fn it_is_working_only_while_a_reply_is_owed(store: Backend) {
         world.answer(&id, json!({ "author": "agent", "text": "Yes", "as_of_request": seen })).await;
         assert_eq!(pair.events(&id).await.body["working"], is_working, "{seen}");
     }
+
+    world.answer(&id, json!({ "more": true })).await;
+    assert_eq!(pair.events(&id).await.body["working"], false);
 
     world.answer(&id, json!({ "ask_for_user": "To confirm" })).await;
     let invitation = pair.events(&id).await.body["cursor"].clone();

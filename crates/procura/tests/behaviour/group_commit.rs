@@ -2,16 +2,39 @@
 
 use futures_util::future::join_all;
 use procura_formats::Digest;
+use procura_formats::request_proof::ReplayMarker;
 use procura_rules::CustomerId;
 use procura_rules::record::{self, Actors, Chain, Event, RecordEntry};
 use procura_rules::token::RefreshToken;
+use procura_store::{OneTimeValue, StoreError};
 
 use crate::world::{Backend, World};
 
 on_both_stores!(
     one_bad_job_does_not_fail_its_batch,
+    a_value_whose_commit_conflicted_is_not_taken_for_a_replay,
     a_transaction_cannot_write_for_a_customer_whose_lock_it_lacks
 );
+
+async fn a_value_whose_commit_conflicted_is_not_taken_for_a_replay(store: Backend) {
+    let world = World::without_gateway(store, None).await;
+    let (store, now) = (world.store(), world.now());
+    let until = now + jiff::SignedDuration::from_hours(1);
+    let conflict_and_retry = async |number: u32| {
+        let marker = ReplayMarker { id: Digest::of(number.to_string()), until };
+        let mut loser = store.begin_optimistic().await.unwrap();
+        loser.spend(OneTimeValue::SessionProof, marker);
+        assert_eq!(loser.expiring_value::<u32>(&marker.id, now).await.unwrap(), None);
+        let mut winner = store.begin_optimistic().await.unwrap();
+        winner.put_expiring_value(&marker.id, &number, until).unwrap();
+        winner.commit().await.unwrap();
+        assert_eq!(loser.commit().await, Err(StoreError::Conflict));
+        store.spend(OneTimeValue::SessionProof, marker).await.unwrap();
+    };
+    for number in 0..300 {
+        conflict_and_retry(number).await;
+    }
+}
 
 async fn one_bad_job_does_not_fail_its_batch(store: Backend) {
     let world = World::without_gateway(store, None).await;

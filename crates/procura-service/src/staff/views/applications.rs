@@ -67,7 +67,7 @@ impl ApplicationRow {
             status: application.state.status().as_str(),
             settlement: receipt.and_then(|receipt| receipt.settlement).map(|stage| stage.as_str()),
             signed_at: application.signed_at,
-            reference: application.reference().map(str::to_owned),
+            reference: application.reference.clone(),
             customer: application.customer.clone(),
             client_id: application.session.as_ref().map(|session| session.client.clone()),
             settled_by_staff: application.is_settled_by_staff,
