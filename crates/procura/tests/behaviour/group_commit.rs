@@ -25,6 +25,7 @@ async fn a_value_whose_commit_conflicted_is_not_taken_for_a_replay(store: Backen
         let mut loser = store.begin_optimistic().await.unwrap();
         loser.spend(OneTimeValue::SessionProof, marker);
         assert_eq!(loser.expiring_value::<u32>(&marker.id, now).await.unwrap(), None);
+        loser.put_expiring_value(&marker.id, &0, until).unwrap();
         let mut winner = store.begin_optimistic().await.unwrap();
         winner.put_expiring_value(&marker.id, &number, until).unwrap();
         winner.commit().await.unwrap();
