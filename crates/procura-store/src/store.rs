@@ -77,12 +77,8 @@ impl Store {
         self.begin_round_on(Locks::for_chains_of(Some(customer)), round).await
     }
 
-    /// As [`Self::begin_round`], for work by staff, which is recorded in their own chain too.
-    pub async fn begin_shared_round(&self, customer: &CustomerId, round: Round) -> Result<Tx> {
-        self.begin_round_on(Locks { customer: Some(customer.clone()), key: Some(SHARED_LOCK) }, round).await
-    }
-
-    /// As [`Self::begin_round`], for what may belong to no customer. That takes the shared lock, and so does `is_shared`.
+    /// As [`Self::begin_round`], for what may belong to no customer. That takes the shared lock. So does
+    /// `is_shared`, as for work by staff, which is recorded in their own chain too.
     pub async fn begin_round_for(
         &self,
         customer: Option<&CustomerId>,

@@ -82,7 +82,6 @@ pub(super) fn describe_step(event: &Event) -> Option<String> {
         Event::Proof { .. } => {
             "The applicant had shown a credential from their wallet, on the bank's page.".to_owned()
         }
-        Event::Export(_) => "A package of evidence was made.".to_owned(),
         Event::Outcome { state, .. } => describe_outcome(state),
         _ => return None,
     })

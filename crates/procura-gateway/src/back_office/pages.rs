@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use jiff::civil::Date;
 use procura_rules::Tool;
 use procura_rules::agent::AgentName;
-use procura_rules::conversation::{AuthorType, EventKind, Handoff, Side};
+use procura_rules::conversation::{EventKind, Side};
 use procura_rules::operation::ApprovedBy;
 use procura_rules::regulation_e::CAVEAT;
 use procura_rules::staff::{Role, StaffRequest, take_reason};

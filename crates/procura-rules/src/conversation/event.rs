@@ -240,6 +240,11 @@ impl Message {
 }
 
 impl ConversationState {
+    /// Whether a person at the bank has the conversation, or is being looked for.
+    pub fn is_for_person(&self) -> bool {
+        self.handoff == Handoff::Pending || self.responder == AuthorType::Human
+    }
+
     /// The state as a sentence.
     pub fn in_words(&self) -> &'static str {
         match self {

@@ -158,9 +158,7 @@ impl Conversation {
 
     /// Since when it has waited for a person: to join, or to reply.
     pub fn waits_for_person_since(&self) -> Option<Timestamp> {
-        let is_for_person =
-            self.state.handoff == Handoff::Pending || self.state.responder == AuthorType::Human;
-        self.unanswered_since.filter(|_| is_for_person)
+        self.unanswered_since.filter(|_| self.state.is_for_person())
     }
 
     /// When the gateway next acts on it unasked, to fetch a person or to close it.

@@ -143,7 +143,7 @@ impl ConversationUpdate {
         Self {
             main: ChangedConversation::of(stored, now),
             relative: relative.map(|relative| ChangedConversation::of(relative, now)),
-            has_assistant: rules.conversations.as_ref().is_some_and(|policy| policy.has_assistant),
+            has_assistant: rules.has_assistant(),
         }
     }
 
@@ -217,15 +217,14 @@ impl ConversationUpdate {
             context: parent.context.clone(),
             ..Conversation::new(parent.session.clone(), Some(parent.id.clone()), now)
         };
-        let is_with_person =
-            parent.state.responder == AuthorType::Human || parent.state.handoff == Handoff::Pending;
+        let is_for_person = parent.state.is_for_person();
         parent.direct = Some(direct.id.clone());
         parent
             .invitations
             .extend(invitation.map(|invitation| (invitation.to_owned(), Some(direct.id.clone()))));
         self.main.push(EventKind::DirectOpened { conversation_id: direct.id.clone() });
         self.relative = Some(std::mem::replace(&mut self.main, ChangedConversation::begun(direct, now)));
-        if is_with_person {
+        if is_for_person {
             self.main.look_for_person();
         }
         Ok(())

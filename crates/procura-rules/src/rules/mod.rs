@@ -153,6 +153,11 @@ impl Rules {
         Err(Refusal::new(Code::AgentNotAllowed, text))
     }
 
+    /// Whether a system of the bank's answers conversations before a person does.
+    pub fn has_assistant(&self) -> bool {
+        self.conversations.as_ref().is_some_and(|policy| policy.has_assistant)
+    }
+
     /// Those of `held` that the grant still has, and that the bank offers to its agent.
     pub(crate) fn usable_scopes(&self, grant: &Grant, held: &Scopes, now: Timestamp) -> Scopes {
         let offered = self.grantable_scopes(&grant.agent, now);

@@ -51,7 +51,7 @@ impl StaffActions {
     /// operation may have to sign a receipt, so it holds no lock in its first rounds.
     async fn begin_change(&self, change: &GuardedChange, round: Round) -> Result<Tx, StaffError> {
         Ok(match change.customer().filter(|_| change.operation().is_some()) {
-            Some(customer) => self.store.begin_shared_round(customer, round).await?,
+            Some(customer) => self.store.begin_round_for(Some(customer), true, round).await?,
             None => self.store.begin_shared(change.customer()).await?,
         })
     }

@@ -90,13 +90,14 @@ impl StaffViews {
                 "There is no conversation {id}, or it is no longer kept. Its grant's timeline has what was said."
             ))
         })?;
+        let rules = self.registry.rules();
         if let Some(account) = &conversation.account {
             let grant = store.grant(&account.grant).await?;
             drop(store);
             self.viewed(who, &account.customer).await?;
-            grant.iter().for_each(|(grant, _)| {
-                conversation.narrow_to(&self.registry.rules(), grant, self.clock.now())
-            });
+            if let Some((grant, _)) = grant {
+                conversation.narrow_to(&rules, &grant, self.clock.now());
+            }
             store = self.store.read().await?;
         }
         let before = before.and_then(|number| u32::try_from(number).ok());
@@ -111,12 +112,7 @@ impl StaffViews {
                 .map(|(_, event)| event)
                 .collect(),
             older: (after > 0).then_some(after + 1),
-            has_assistant: self
-                .registry
-                .rules()
-                .conversations
-                .as_ref()
-                .is_some_and(|policy| policy.has_assistant),
+            has_assistant: rules.has_assistant(),
             conversation,
         })
     }
